@@ -1,0 +1,1 @@
+"""The chat pipeline, and one thin translator per protocol."""

@@ -1,0 +1,1 @@
+"""Scheduling, the paged cache and sampling: prompt tokens in, token events out."""

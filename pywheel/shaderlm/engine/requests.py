@@ -1,0 +1,70 @@
+"""What the engine is asked for, and the events that it answers with."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+MAX_TOP_LOGPROBS = 100
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """Applied in this order: bias and penalties, the mask, temperature, top-k, top-p, min-p."""
+
+    temperature: float = 1.0  # 0 is greedy
+    top_k: int = 0  # 0 keeps all
+    top_p: float = 1.0
+    min_p: float = 0.0
+    presence_penalty: float = 0.0  # these two count generated tokens only
+    frequency_penalty: float = 0.0
+    repetition_penalty: float = 1.0  # counts the prompt too
+    logit_bias: Mapping[int, float] = field(default_factory=dict)
+    seed: int | None = None
+
+
+class Constraint(Protocol):
+    """Limits which token may come next. One instance serves one generation."""
+
+    def allowed(self) -> NDArray[np.uint32] | None:
+        """Bit `t % 32` of word `t // 32` allows token `t`; missing words allow nothing. None allows all."""
+
+    def advance(self, token: int) -> None: ...
+
+
+@dataclass(frozen=True)
+class GenerationRequest:
+    prompt: Sequence[int]
+    max_tokens: int | None = None  # shortened to what the context leaves; 0 only fills the cache
+    sampling: Sampling = Sampling()
+    end_tokens: frozenset[int] = frozenset()
+    top_logprobs: int | None = None  # None: no logprobs; 0: the chosen token's alone
+    constraint: Constraint | None = None
+
+
+@dataclass(frozen=True)
+class Prefill:
+    """Sent when the prompt is admitted and after each chunk. `done` includes the `cached` tokens."""
+
+    done: int
+    total: int
+    cached: int
+
+
+@dataclass(frozen=True)
+class Token:
+    """A generated token, the end token included. Logprobs are those of the model's raw distribution."""
+
+    id: int
+    logprob: float | None = None
+    top: tuple[tuple[int, float], ...] = ()  # (id, logprob), most likely first
+
+
+@dataclass(frozen=True)
+class Finish:
+    reason: Literal["end_token", "max_tokens", "context_full"]
+
+
+TokenEvent = Prefill | Token | Finish

@@ -1,0 +1,37 @@
+"""Errors whose message is one line that a user can act on."""
+
+
+class ShaderLMError(Exception):
+    """Base of every error that is reported without a traceback."""
+
+
+class ModelError(ShaderLMError):
+    """A model cannot be found, read or run. The message names the file and the cause."""
+
+
+class DeviceError(ShaderLMError):
+    """The device is missing, ran out of memory, failed validation or stopped answering."""
+
+
+class RequestError(ShaderLMError):
+    """A request is invalid. `field` names the part at fault, where one is."""
+
+    def __init__(self, message: str, field: str | None = None) -> None:
+        super().__init__(message)
+        self.field = field
+
+
+class ContextOverflowError(RequestError):
+    """The prompt leaves no room in the context for a reply."""
+
+    def __init__(self, prompt_tokens: int, context_size: int) -> None:
+        super().__init__(
+            f"This model's maximum context length is {context_size} tokens, "
+            f"but the prompt has {prompt_tokens} and the reply needs at least one."
+        )
+        self.prompt_tokens = prompt_tokens
+        self.context_size = context_size
+
+
+class QueueFullError(ShaderLMError):
+    """Too many requests are waiting; the same one can succeed later."""

@@ -1,0 +1,1 @@
+"""The op vocabulary, graph building, fusion and the memory plan."""

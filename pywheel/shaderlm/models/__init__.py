@@ -1,0 +1,1 @@
+"""Shared layers, and one short file per family that composes them."""

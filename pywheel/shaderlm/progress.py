@@ -1,0 +1,22 @@
+"""Progress reports for the slow stages before a model can answer."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Progress:
+    """`done` and `total` count bytes, except while tuning, where they count kernels."""
+
+    stage: Literal["download", "import", "load", "tune"]
+    name: str
+    done: int
+    total: int
+
+
+OnProgress = Callable[[Progress], None]
+
+
+def ignore_progress(_: Progress) -> None:
+    """The default listener."""

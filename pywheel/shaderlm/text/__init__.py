@@ -1,0 +1,1 @@
+"""Tokenizers, chat templates, the output parser and grammars. No GPU, no I/O."""

@@ -1,0 +1,1 @@
+"""Model files: byte sources, GGUF, quant formats and the safetensors import."""

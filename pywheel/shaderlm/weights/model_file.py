@@ -1,0 +1,41 @@
+"""An opened model: its metadata, and where each tensor's bytes lie."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from shaderlm.weights.source import ByteSource
+
+
+@dataclass(frozen=True, eq=False)
+class TensorInfo:
+    name: str
+    type: str  # GGML's name for it, such as "F16" or "Q4_K"
+    shape: tuple[int, ...]  # NumPy's order: the last axis is a row
+    row_bytes: int
+    source: ByteSource
+    offset: int
+
+    @property
+    def rows(self) -> int:
+        return math.prod(self.shape[:-1])
+
+    @property
+    def nbytes(self) -> int:
+        return self.rows * self.row_bytes
+
+    async def read_rows(self, start: int, stop: int) -> bytes:
+        return await self.source.read(self.offset + start * self.row_bytes, (stop - start) * self.row_bytes)
+
+
+@dataclass(frozen=True, eq=False)
+class ModelFile:
+    name: str  # what error messages call it
+    metadata: Mapping[str, Any]  # Python scalars, strings and lists of them
+    tensors: Mapping[str, TensorInfo]
+    sources: Sequence[ByteSource]
+
+    def close(self) -> None:
+        for source in self.sources:
+            source.close()
