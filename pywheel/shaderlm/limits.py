@@ -1,1 +1,10 @@
 """Every limit on input, in one place. Past one comes a quick refusal that names it."""
+
+# Model files. The largest published vocabularies need about 16 MB of header and 1.5 million values.
+MAX_GGUF_HEADER_BYTES = 128 << 20
+MAX_GGUF_KEYS = 1 << 16
+MAX_GGUF_VALUES = 8 << 20  # metadata values in one header, counting each element of an array
+MAX_GGUF_ARRAY_DEPTH = 4
+MAX_TENSORS = 1 << 16
+MAX_TENSOR_AXES = 8
+MAX_MODEL_JSON_BYTES = 100 << 20  # a safetensors header, tokenizer.json, or a Hub listing

@@ -1,6 +1,17 @@
 """The one way that model bytes are read."""
 
+import asyncio
+import os
+import stat
+import sys
+import threading
+from pathlib import Path
 from typing import Protocol
+
+from shaderlm.errors import ModelError
+
+# Below this a read takes less time than handing it to a thread.
+_THREADED_READ_BYTES = 1 << 20
 
 
 class ByteSource(Protocol):
@@ -17,3 +28,64 @@ class ByteSource(Protocol):
         """Exactly `length` bytes, or a ModelError. Several reads may be under way at once."""
 
     def close(self) -> None: ...
+
+
+def base_name(source: ByteSource) -> str:
+    """The file's own name, whether the source is called by a URL or by a path of any platform."""
+    return source.name.replace("\\", "/").rpartition("/")[2]
+
+
+def truncated(name: str, size: int, needed: int) -> ModelError:
+    return ModelError(f"{name} is truncated: it has {size:,} bytes and needs at least {needed:,}. Download it again.")
+
+
+class MemorySource:
+    def __init__(self, name: str, data: bytes) -> None:
+        self.name = name
+        self.size = len(data)
+        self._data = data
+
+    async def read(self, offset: int, length: int) -> bytes:
+        if offset + length > self.size:
+            raise truncated(self.name, self.size, offset + length)
+        return self._data[offset : offset + length]
+
+    def close(self) -> None:
+        pass
+
+
+class FileSource:
+    """A local file. It stays open, so that replacing or removing it does not disturb a load."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+        self.name = str(path)
+        self._lock = threading.Lock()  # os.pread would do without, but Windows lacks it
+        try:
+            # Checked before opening: opening a named pipe would block.
+            if not stat.S_ISREG(self.path.stat().st_mode):
+                raise ModelError(f"{self.name} is not a regular file.")
+            self._file = self.path.open("rb")
+        except OSError as error:
+            raise ModelError(f"Cannot open {self.name}: {error.strerror}.") from error
+        self.size = os.fstat(self._file.fileno()).st_size
+
+    async def read(self, offset: int, length: int) -> bytes:
+        if length < _THREADED_READ_BYTES or sys.platform == "emscripten":
+            return self._read(offset, length)
+        return await asyncio.to_thread(self._read, offset, length)
+
+    def _read(self, offset: int, length: int) -> bytes:
+        try:
+            with self._lock:
+                self._file.seek(offset)
+                data = self._file.read(length)
+        except OSError as error:
+            raise ModelError(f"Cannot read {self.name}: {error.strerror}.") from error
+        if len(data) < length:
+            raise truncated(self.name, os.fstat(self._file.fileno()).st_size, offset + length)
+        return data
+
+    def close(self) -> None:
+        with self._lock:
+            self._file.close()

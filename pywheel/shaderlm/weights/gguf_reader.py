@@ -1,0 +1,76 @@
+"""Open a GGUF file, or the parts of a split one, as one model."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from shaderlm.errors import ModelError
+from shaderlm.weights.gguf_header import read_header
+from shaderlm.weights.model_file import ModelFile, TensorInfo
+from shaderlm.weights.source import ByteSource
+
+_PART_NAME = re.compile(r"(?P<stem>.*)-\d{5}-of-(?P<count>\d{5})(?P<suffix>\.gguf)", re.IGNORECASE | re.DOTALL)
+
+
+class _Part(NamedTuple):
+    source: ByteSource
+    metadata: dict[str, Any]
+    tensors: list[TensorInfo]
+
+    def split_field(self, name: str, default: int) -> int:
+        value = self.metadata.get(f"split.{name}", default)
+        if type(value) is not int or not 0 <= value < 1 << 31:
+            raise ModelError(f"{self.source.name} is damaged: split.{name} is not a count.")
+        return value
+
+
+def part_names(name: str) -> list[str]:
+    """Every part of the split set that the file `name` belongs to, in order; `name` alone if it is whole."""
+    match = _PART_NAME.fullmatch(name)
+    if not match or not int(match["count"]):
+        return [name]
+    numbers = range(1, int(match["count"]) + 1)
+    return [f"{match['stem']}-{number:05}-of-{match['count']}{match['suffix']}" for number in numbers]
+
+
+async def open_gguf(sources: Sequence[ByteSource]) -> ModelFile:
+    """Parts may come in any order. The result owns the sources; if opening fails, they are closed."""
+    try:
+        return _join([_Part(source, *await read_header(source)) for source in sources])
+    except BaseException:
+        for source in sources:
+            source.close()
+        raise
+
+
+def _join(parts: list[_Part]) -> ModelFile:
+    if not parts:
+        raise ModelError("No model file was given.")
+    parts.sort(key=lambda part: part.split_field("no", 0))
+    _check_complete(parts)
+    first = parts[0]
+    tensors: dict[str, TensorInfo] = {}
+    for part in parts:
+        for tensor in part.tensors:
+            if tensors.setdefault(tensor.name, tensor) is not tensor:
+                raise ModelError(f"{part.source.name} is damaged: the tensor {tensor.name[:80]!r} appears twice.")
+    expected = first.split_field("tensors.count", 0)
+    if len(parts) > 1 and expected and expected != len(tensors):
+        raise ModelError(f"The parts of {first.source.name} hold {len(tensors)} tensors, not the {expected} it lists.")
+    return ModelFile(first.source.name, first.metadata, tensors, [part.source for part in parts])
+
+
+def _check_complete(parts: list[_Part]) -> None:
+    first = parts[0]
+    count = first.split_field("count", 1) or 1  # llama-gguf-split leaves 0 in a file that it merged
+    numbers: set[int] = set()
+    for part in parts:
+        number = part.split_field("no", 0)
+        if (part.split_field("count", 1) or 1) != count or number in numbers:
+            raise ModelError(f"{first.source.name} and {part.source.name} are not parts of one model.")
+        if number >= count:
+            raise ModelError(f"{part.source.name} is damaged: it claims to be part {number + 1} of {count}.")
+        numbers.add(number)
+    if len(numbers) < count:
+        missing = next(number for number in range(count) if number not in numbers)
+        raise ModelError(f"{first.source.name} is one of {count} parts, and part {missing + 1} is missing.")
