@@ -1,0 +1,33 @@
+// Starts Python with the engine in it. Built as dist/python.js, which the tests also load.
+import type { loadPyodide, PyodideAPI } from "pyodide";
+
+const gpu = Object.values(import.meta.glob<object>("../gpu.ts", { eager: true, import: "gpu" }))[0] ?? {};
+
+interface Manifest {
+  pyodide: string;
+  wheels: string[];
+}
+
+async function download(url: URL): Promise<Response> {
+  const response = await fetch(url);
+  if (!response.ok) throw new Error(`${url} answered ${response.status}, so the site is incomplete.`);
+  return response;
+}
+
+async function startInterpreter(folder: URL): Promise<PyodideAPI> {
+  const module: { loadPyodide: typeof loadPyodide } = await import(/* @vite-ignore */ `${folder}pyodide.mjs`);
+  return module.loadPyodide({ indexURL: folder.href });
+}
+
+/** `runtime` is the folder that holds Pyodide, the wheels and their manifest. */
+export async function startPython(runtime: URL): Promise<PyodideAPI> {
+  const manifest: Manifest = await (await download(new URL("manifest.json", runtime))).json();
+  const [python, ...wheels] = await Promise.all([
+    startInterpreter(new URL(manifest.pyodide, runtime)),
+    ...manifest.wheels.map(async (name) => (await download(new URL(name, runtime))).arrayBuffer()),
+  ]);
+  const extractDir: string = python.runPython("import site; site.getsitepackages()[0]");
+  for (const wheel of wheels) python.unpackArchive(wheel, "zip", { extractDir });
+  python.registerJsModule("shaderlm_gpu", gpu);
+  return python;
+}

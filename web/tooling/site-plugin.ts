@@ -1,0 +1,39 @@
+import { createHash } from "node:crypto";
+import { existsSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { join, resolve, sep } from "node:path";
+import type { Plugin } from "vite";
+
+const SERVICE_WORKER = "service-worker.js";
+
+/** Clears the last build but for its runtime, and tells the service worker what the new one holds. */
+export function site(): Plugin {
+  let folder = "";
+  return {
+    name: "shaderlm-site",
+    apply: "build",
+    configResolved(config) {
+      folder = resolve(config.root, config.build.outDir);
+    },
+    renderStart: {
+      order: "pre",
+      handler() {
+        const stale = existsSync(folder) ? readdirSync(folder).filter((name) => name !== "runtime") : [];
+        for (const name of stale) rmSync(join(folder, name), { recursive: true });
+      },
+    },
+    closeBundle() {
+      if (existsSync(join(folder, SERVICE_WORKER))) stampServiceWorker(folder);
+    },
+  };
+}
+
+function stampServiceWorker(folder: string): void {
+  const files = readdirSync(folder, { recursive: true, encoding: "utf8" })
+    .filter((name) => name !== SERVICE_WORKER && statSync(join(folder, name)).isFile())
+    .sort();
+  const hash = createHash("sha256");
+  for (const name of files) hash.update(name).update(readFileSync(join(folder, name)));
+  const build = { version: hash.digest("hex").slice(0, 16), files: files.map((name) => name.replaceAll(sep, "/")) };
+  const path = join(folder, SERVICE_WORKER);
+  writeFileSync(path, `const BUILD = ${JSON.stringify(build)};\n${readFileSync(path, "utf8")}`);
+}
