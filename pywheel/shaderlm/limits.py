@@ -8,3 +8,11 @@ MAX_GGUF_ARRAY_DEPTH = 4
 MAX_TENSORS = 1 << 16
 MAX_TENSOR_AXES = 8
 MAX_MODEL_JSON_BYTES = 100 << 20  # a safetensors header, tokenizer.json, or a Hub listing
+
+# Requests.
+MAX_BODY_BYTES = 64 << 20
+MAX_JSON_DEPTH = 128  # of a request body, and of the arguments that a model writes
+MAX_CHOICES = 128  # `n`, times the number of prompts
+MAX_STOP_STRINGS = 64
+MAX_STOP_CHARS = 1024
+MAX_TOOLS = 1024
