@@ -16,3 +16,11 @@ MAX_CHOICES = 128  # `n`, times the number of prompts
 MAX_STOP_STRINGS = 64
 MAX_STOP_CHARS = 1024
 MAX_TOOLS = 1024
+
+# Chat templates. Sizes are in characters, with 16 for each member of a list or mapping.
+MAX_TEMPLATE_SOURCE = 256 << 10
+MAX_TEMPLATE_VALUE = 2 << 20  # one string or list, besides what MAX_TEMPLATE_GROWTH allows
+MAX_TEMPLATE_GROWTH = 8  # times the size of the request
+MAX_TEMPLATE_WORK = 32  # all that one rendering makes, in values of the largest size; a step counts as 64 characters
+MAX_TEMPLATE_SECONDS = 20
+MAX_TEMPLATE_INTEGER_BITS = 4096
