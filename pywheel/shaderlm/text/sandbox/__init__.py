@@ -1,0 +1,1 @@
+"""Runs an untrusted Jinja template within a budget, and tells the characters that it wrote from those it was given."""

@@ -1,0 +1,58 @@
+"""What one rendering may spend. It grows with the request, so that long chats fit."""
+
+import time
+from collections.abc import ItemsView, KeysView, ValuesView
+from typing import Any, TypeVar
+
+from jinja2.sandbox import SecurityError
+
+from shaderlm import limits
+
+T = TypeVar("T")
+
+_MEMBER = 16
+_STEP = 64
+_CONTAINERS = (list, tuple, dict, set, ItemsView, KeysView, ValuesView)
+
+
+class Budget:
+    def __init__(self, inputs: Any) -> None:
+        self._weights: dict[int, tuple[int, Any]] = {}  # by id; the container is kept, so that its id stays its own
+        self._largest = limits.MAX_TEMPLATE_VALUE + limits.MAX_TEMPLATE_GROWTH * self.weigh(inputs)
+        self._left = limits.MAX_TEMPLATE_WORK * self._largest
+        self._deadline = time.monotonic() + limits.MAX_TEMPLATE_SECONDS
+
+    def weigh(self, value: Any) -> int:
+        """About the length of the value written out. A member that is held twice counts twice."""
+        if isinstance(value, str):
+            return len(value)
+        if isinstance(value, int):
+            return value.bit_length() // 3
+        if not isinstance(value, _CONTAINERS):
+            return _MEMBER * len(value) if isinstance(value, range) else 0
+        if id(value) not in self._weights:
+            members = [*value, *value.values()] if isinstance(value, dict) else value
+            self._weights[id(value)] = sum(map(self.weigh, members)) + _MEMBER * len(members), value
+        return self._weights[id(value)][0]
+
+    def require(self, size: int) -> None:
+        """Refuse a value of this size before it is made."""
+        if size > self._largest:
+            raise SecurityError(f"it makes a value of more than {self._largest} characters")
+
+    def spend(self, size: int = 0) -> None:
+        self._left -= size + _STEP
+        if self._left < 0:
+            raise SecurityError("it does too much work")
+        if time.monotonic() > self._deadline:
+            raise SecurityError(f"it runs for more than {limits.MAX_TEMPLATE_SECONDS} seconds")
+
+    def admit(self, value: T) -> T:
+        """Pay for a value that has just been made."""
+        if isinstance(value, int) and value.bit_length() > limits.MAX_TEMPLATE_INTEGER_BITS:
+            raise SecurityError(f"it makes an integer of more than {limits.MAX_TEMPLATE_INTEGER_BITS} bits")
+        weight = self.weigh(value)
+        self.require(weight)
+        # A container's members were paid for when they were made.
+        self.spend(_MEMBER * len(value) if isinstance(value, _CONTAINERS) else weight)
+        return value

@@ -1,0 +1,93 @@
+"""A model's chat template: messages in, prompt tokens out."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from jinja2 import TemplateSyntaxError
+from jinja2.sandbox import SecurityError
+
+from shaderlm import limits
+from shaderlm.errors import ModelError, RequestError
+from shaderlm.text.sandbox.environment import SandboxedTemplate
+from shaderlm.text.sandbox.provenance import authored, mask_of
+from shaderlm.text.tokenizer import Tokenizer
+
+# Some templates build a control token from the role, as in `'<|' + message.role + '|>'`.
+_ROLES = ("system", "developer", "user", "assistant", "tool")
+_LONGEST_CAUSE = 300
+
+
+class TemplateError(RequestError):
+    """The template refused these messages, or failed on them."""
+
+
+class Prompt:
+    """Rendered text. Only the parts that the template wrote can hold a control token."""
+
+    def __init__(self, text: str, trusted: bytes, tokenizer: Tokenizer) -> None:
+        self.text = text
+        self._trusted = trusted
+        self._tokenizer = tokenizer
+
+    @cached_property
+    def tokens(self) -> list[int]:
+        return self._tokenizer.with_bos(self._tokenizer.encode_mixed(self.text, self._trusted))
+
+    def until(self, end: int) -> "Prompt":
+        """The first `end` characters."""
+        return Prompt(self.text[:end], self._trusted[:end], self._tokenizer)
+
+    def followed_by(self, text: str, *, special: bool = False) -> "Prompt":
+        return Prompt(self.text + text, self._trusted + bytes([special]) * len(text), self._tokenizer)
+
+
+class ChatTemplate:
+    def __init__(self, source: str, tokenizer: Tokenizer) -> None:
+        self.source = source.removeprefix("\ufeff")
+        self._tokenizer = tokenizer
+        if len(source) > limits.MAX_TEMPLATE_SOURCE:
+            raise ModelError(f"The chat template is longer than {limits.MAX_TEMPLATE_SOURCE} characters")
+        try:
+            self._template = SandboxedTemplate(self.source)
+        except TemplateSyntaxError as error:
+            raise ModelError(f"The chat template has an error in line {error.lineno}: {_cause(error)}") from error
+        except (SecurityError, RecursionError, SyntaxError, MemoryError, ValueError) as error:
+            raise ModelError(f"The chat template cannot be compiled: {_cause(error)}") from error
+
+    def render(
+        self,
+        messages: Sequence[Mapping[str, Any]],
+        /,
+        *,
+        tools: Sequence[Mapping[str, Any]] | None = None,
+        add_generation_prompt: bool = True,
+        **kwargs: Any,
+    ) -> Prompt:
+        variables = {
+            **kwargs,
+            "messages": [_with_trusted_role(message) for message in messages],
+            "tools": list(tools) if tools else None,
+            "add_generation_prompt": add_generation_prompt,
+            "bos_token": self._text_of(self._tokenizer.bos),
+            "eos_token": self._text_of(self._tokenizer.eos),
+        }
+        try:
+            text = self._template.render(variables)
+        except SecurityError as error:
+            raise TemplateError(f"The chat template was stopped: {_cause(error)}", "messages") from error
+        except Exception as error:  # a template is a program, and can fail in any way
+            raise TemplateError(f"The chat template failed on these messages: {_cause(error)}", "messages") from error
+        return Prompt(str.__str__(text), mask_of(text), self._tokenizer)
+
+    def _text_of(self, token: int | None) -> str:
+        return authored("" if token is None else self._tokenizer.token_bytes(token).decode(errors="replace"))
+
+
+def _with_trusted_role(message: Mapping[str, Any]) -> dict[str, Any]:
+    return {**message, "role": authored(message["role"])} if message.get("role") in _ROLES else dict(message)
+
+
+def _cause(error: BaseException) -> str:
+    message = getattr(error, "message", None) or str(error) or type(error).__name__
+    return " ".join(message[:_LONGEST_CAUSE].split())
