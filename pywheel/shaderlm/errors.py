@@ -35,3 +35,7 @@ class ContextOverflowError(RequestError):
 
 class QueueFullError(ShaderLMError):
     """Too many requests are waiting; the same one can succeed later."""
+
+
+class OutOfMemoryError(DeviceError):
+    """An allocation failed. What was allocated before still works."""

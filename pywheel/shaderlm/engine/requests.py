@@ -7,7 +7,7 @@ from typing import Literal, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-MAX_TOP_LOGPROBS = 100
+from shaderlm.graph.step import MAX_TOP_LOGPROBS as MAX_TOP_LOGPROBS
 
 
 @dataclass(frozen=True)

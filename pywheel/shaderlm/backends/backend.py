@@ -1,0 +1,55 @@
+"""What the engine needs from a back end."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shaderlm.graph.step import Drawn, Step
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    kind: Literal["webgpu", "cpu"]
+    name: str
+    software: bool
+
+    @property
+    def label(self) -> str:
+        return f"WebGPU: {self.name}" if self.kind == "webgpu" else "CPU"
+
+
+def never() -> bool:
+    return False
+
+
+class Backend(Protocol):
+    """Work takes effect in the order of the calls."""
+
+    @property
+    def device(self) -> DeviceInfo: ...
+
+    @property
+    def step_tokens(self) -> int:
+        """The most tokens that a step should hold, besides one for each running sequence."""
+
+    @property
+    def memory_bytes(self) -> int: ...
+
+    def steps_ahead(self) -> int:
+        """How many steps to have in flight so that the device never waits for the host."""
+
+    async def reserve(self, pages: int) -> None:
+        """Grows the cache and keeps its contents. After an OutOfMemoryError the old size still works."""
+
+    def copy_page(self, source: int, target: int) -> None: ...
+
+    async def submit(self, step: Step, abandoned: Callable[[], bool] = never) -> Awaitable[list[Drawn]] | None:
+        """Starts a step. A long one asks `abandoned` now and then, and if so stops halfway and returns None."""
+
+    async def read_outputs(self, rows: int) -> NDArray[np.float32]:
+        """The last step's output rows."""
+
+    def close(self) -> None: ...

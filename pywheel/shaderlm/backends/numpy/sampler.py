@@ -1,0 +1,74 @@
+"""Draws a token from one row of logits."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shaderlm.graph.step import NOT_A_NUMBER, NOTHING_ALLOWED, Adjustments, Draw, Drawn
+
+
+def draw_token(logits: NDArray[np.float32], draw: Draw, cells: NDArray[np.int32]) -> Drawn:
+    if not np.isfinite(logits).all():
+        return Drawn(NOT_A_NUMBER)
+    scores = logits.astype(np.float64)
+    if draw.adjustments is not None:
+        _adjust(scores, draw.adjustments, cells)
+    candidates = np.arange(len(scores))
+    if draw.mask is not None:
+        candidates = np.flatnonzero(np.unpackbits(draw.mask.view(np.uint8), bitorder="little")[: len(scores)])
+    if not len(candidates):
+        return Drawn(NOTHING_ALLOWED)
+    scores = scores[candidates]
+    if draw.temperature > 0:
+        scores = (scores - scores.max()) / draw.temperature
+        kept = scores >= _lowest_kept(scores, draw)
+        candidates = candidates[kept]
+        scores = scores[kept] + gumbel_noise(candidates, draw.noise_key)
+    token = int(candidates[scores.argmax()])
+    return Drawn(token) if draw.top_logprobs is None else _with_logprobs(token, logits, draw.top_logprobs)
+
+
+def _adjust(scores: NDArray[np.float64], adjustments: Adjustments, cells: NDArray[np.int32]) -> None:
+    counts = np.full(len(scores), -1)
+    counts[adjustments.tokens] = adjustments.counts
+    for token in cells[list(adjustments.pending_cells)]:
+        counts[token] = max(counts[token], 0) + 1
+    scores[adjustments.tokens] += adjustments.biases
+    seen = np.flatnonzero(counts >= 0)
+    scores[seen] *= np.where(scores[seen] > 0, 1 / adjustments.repetition, adjustments.repetition)
+    scores[seen] -= (counts[seen] > 0) * adjustments.presence + counts[seen] * adjustments.frequency
+
+
+def _lowest_kept(scores: NDArray[np.float64], draw: Draw) -> float:
+    """The score of the least likely token that top-k, top-p and min-p keep. The best score is zero."""
+    lowest = np.log(draw.min_p) if draw.min_p > 0 else -np.inf
+    if 0 < draw.top_k < len(scores):
+        scores = np.partition(scores, -draw.top_k)[-draw.top_k :]
+        lowest = max(lowest, scores[0])
+    if draw.top_p < 1:
+        ranked = np.sort(scores)[::-1]
+        mass = np.cumsum(np.exp(ranked))
+        lowest = max(lowest, ranked[np.searchsorted(mass, draw.top_p * mass[-1])])
+    return float(lowest)
+
+
+def _mix(words: NDArray[np.uint32]) -> NDArray[np.uint32]:
+    """MurmurHash3's finalizer."""
+    words = (words ^ (words >> 16)) * np.uint32(0x85EBCA6B)
+    words = (words ^ (words >> 13)) * np.uint32(0xC2B2AE35)
+    return np.asarray(words ^ (words >> 16), np.uint32)
+
+
+def gumbel_noise(tokens: NDArray[np.integer], key: tuple[int, int]) -> NDArray[np.float64]:
+    """Adding this to log-probabilities and taking the largest draws from them. `sample.wgsl` makes the same noise."""
+    bits = _mix(_mix(tokens.astype(np.uint32) ^ np.uint32(key[0])) + np.uint32(key[1]))
+    return np.asarray(-np.log(-np.log1p(-(bits + 0.5) / 2.0**32)), np.float64)
+
+
+def _with_logprobs(token: int, logits: NDArray[np.float32], count: int) -> Drawn:
+    shifted = logits.astype(np.float64) - logits.max()
+    logprobs = shifted - np.log(np.exp(shifted).sum())
+    top: list[int] = []
+    if count := min(count, len(logits)):
+        best = np.flatnonzero(logits >= np.partition(logits, -count)[-count])
+        top = best[np.argsort(-logits[best], kind="stable")[:count]].tolist()
+    return Drawn(token, float(logprobs[token]), tuple((index, float(logprobs[index])) for index in top))

@@ -1,0 +1,16 @@
+"""Finds the WebGPU adapters of this platform."""
+
+import sys
+
+from shaderlm.backends.webgpu.device import Adapter
+
+
+async def find_adapters() -> list[Adapter]:
+    """The best first."""
+    if sys.platform == "emscripten":
+        from shaderlm.backends.webgpu.browser import browser_adapters
+
+        return await browser_adapters()
+    from shaderlm.backends.webgpu.native import native_adapters
+
+    return native_adapters()

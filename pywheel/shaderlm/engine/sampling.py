@@ -1,0 +1,101 @@
+"""Turns a request's sampling settings and its tokens so far into the next draw."""
+
+import hashlib
+import math
+import secrets
+import struct
+from collections.abc import Sequence
+
+import numpy as np
+
+from shaderlm.engine.requests import GenerationRequest
+from shaderlm.errors import RequestError
+from shaderlm.graph.step import MAX_TOP_LOGPROBS, Adjustments, Draw
+
+GREEDY_BELOW = 1e-5  # dividing by a smaller temperature could overflow float32
+# Bounds keep adjusted logits well inside float32.
+RANGES = {
+    "temperature": (0.0, 1e4),
+    "top_k": (0, math.inf),
+    "top_p": (0.0, 1.0),
+    "min_p": (0.0, 1.0),
+    "presence_penalty": (-1e4, 1e4),
+    "frequency_penalty": (-1e4, 1e4),
+    "repetition_penalty": (1e-4, 1e4),
+}
+MAX_BIAS = 1e9
+
+
+def check_sampling(request: GenerationRequest, vocab_size: int) -> None:
+    for name, (low, high) in RANGES.items():
+        if not low <= getattr(request.sampling, name) <= high:
+            raise RequestError(f"{name} must be between {low:g} and {high:g}.", name)
+    for token, bias in request.sampling.logit_bias.items():
+        if not 0 <= token < vocab_size:
+            raise RequestError(f"logit_bias names token {token}, but the model has {vocab_size} tokens.", "logit_bias")
+        if math.isnan(bias):
+            raise RequestError(f"logit_bias for token {token} is not a number.", "logit_bias")
+    if not 0 <= (request.top_logprobs or 0) <= MAX_TOP_LOGPROBS:
+        raise RequestError(f"top_logprobs must be between 0 and {MAX_TOP_LOGPROBS}.", "top_logprobs")
+
+
+class Sampler:
+    """One generation's sampling state."""
+
+    def __init__(self, request: GenerationRequest) -> None:
+        self._request = request
+        self._settings = settings = request.sampling
+        self._seed = secrets.randbits(64) if settings.seed is None else settings.seed
+        self._generated = 0
+        self._penalized = bool(
+            settings.presence_penalty or settings.frequency_penalty or settings.repetition_penalty != 1
+        )
+        self._counts = dict.fromkeys(settings.logit_bias, -1)  # biased tokens stay first, in step with `_biases`
+        self._biases = np.clip(list(settings.logit_bias.values()), -MAX_BIAS, MAX_BIAS).astype(np.float32)
+        if settings.repetition_penalty != 1:
+            self._counts.update(dict.fromkeys(request.prompt, 0))
+
+    @property
+    def runs_ahead(self) -> bool:
+        """Whether a draw can be made before the previous one's token is known."""
+        return self._request.constraint is None
+
+    def draw(self, cell: int, pending_cells: Sequence[int]) -> Draw:
+        settings, constraint = self._settings, self._request.constraint
+        return Draw(
+            cell,
+            settings.temperature if settings.temperature >= GREEDY_BELOW else 0.0,
+            min(settings.top_k, 2**31 - 1),
+            settings.top_p,
+            settings.min_p,
+            self._noise_key(self._generated + len(pending_cells)),
+            self._adjustments(pending_cells) if self._penalized or self._counts else None,
+            constraint.allowed() if constraint else None,
+            self._request.top_logprobs,
+        )
+
+    def accept(self, token: int) -> None:
+        self._generated += 1
+        if self._penalized:
+            self._counts[token] = max(self._counts.get(token, 0), 0) + 1
+        if self._request.constraint and token not in self._request.end_tokens:
+            self._request.constraint.advance(token)
+
+    def _noise_key(self, index: int) -> tuple[int, int]:
+        # The noise depends on nothing else, so a seed gives the same reply however steps are batched.
+        low, high = struct.unpack("<II", hashlib.blake2s(f"{self._seed}/{index}".encode(), digest_size=8).digest())
+        return low, high
+
+    def _adjustments(self, pending_cells: Sequence[int]) -> Adjustments:
+        size, settings = len(self._counts), self._settings
+        biases = np.zeros(size, np.float32)
+        biases[: len(self._biases)] = self._biases
+        return Adjustments(
+            np.fromiter(self._counts, np.int32, size),
+            np.fromiter(self._counts.values(), np.int32, size),
+            biases,
+            tuple(pending_cells),
+            settings.presence_penalty,
+            settings.frequency_penalty,
+            settings.repetition_penalty,
+        )

@@ -1,0 +1,69 @@
+"""Rotary position embeddings. Angles are computed on the host: WGSL's sine is only accurate near zero."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shaderlm.weights.formats import read_floats
+from shaderlm.weights.model_file import TensorInfo
+
+
+@dataclass(frozen=True)
+class Yarn:
+    """Stretches only the slow frequencies (arXiv 2309.00071)."""
+
+    original_context: int
+    beta_fast: float = 32.0
+    beta_slow: float = 1.0
+
+
+@dataclass(frozen=True)
+class Rotary:
+    head_size: int
+    rotated: int  # the leading columns of each head that turn
+    base: float
+    split_halves: bool  # pair column i with i + rotated / 2, and not with its neighbour
+    stretch: float = 1.0
+    yarn: Yarn | None = None
+    magnitude: float = 1.0
+    divisors: TensorInfo | None = None  # of each frequency: Llama 3's scaling
+
+    def column_order(self) -> NDArray[np.intp]:
+        """A head's columns, with the two of each pair side by side."""
+        order = np.arange(self.head_size)
+        if self.split_halves:
+            order[: self.rotated] = order[: self.rotated].reshape(2, -1).T.ravel()
+        return order
+
+
+class RotaryAngles:
+    def __init__(self, frequencies: NDArray[np.float64], magnitudes: NDArray[np.float64]) -> None:
+        self._exponents = 1j * frequencies
+        self._magnitudes = magnitudes
+
+    def at(self, positions: NDArray[np.integer]) -> NDArray[np.complex64]:
+        """cos + i sin for each position and each pair of a head."""
+        return np.asarray(np.exp(positions[:, None] * self._exponents) * self._magnitudes, np.complex64)
+
+
+async def load_angles(rotary: Rotary) -> RotaryAngles:
+    pairs = np.arange(rotary.rotated // 2)
+    frequencies = rotary.base ** (-2.0 * pairs / rotary.rotated)
+    if rotary.divisors is not None:
+        frequencies /= (await read_floats(rotary.divisors)).ravel()
+    stretched = 1.0 if rotary.yarn is None else _yarn_ramp(rotary, rotary.yarn, pairs)
+    frequencies *= 1 - stretched + stretched / rotary.stretch
+    still = (0, (rotary.head_size - rotary.rotated) // 2)
+    magnitudes = np.pad(np.full(len(pairs), rotary.magnitude), still, constant_values=1)
+    return RotaryAngles(np.pad(frequencies, still), magnitudes)
+
+
+def _yarn_ramp(rotary: Rotary, yarn: Yarn, pairs: NDArray[np.integer]) -> NDArray[np.float64]:
+    def pair_that_turns(times: float) -> float:
+        return rotary.rotated * math.log(yarn.original_context / (times * math.tau)) / (2 * math.log(rotary.base))
+
+    low = max(math.floor(pair_that_turns(yarn.beta_fast)), 0)
+    high = min(math.ceil(pair_that_turns(yarn.beta_slow)), rotary.rotated - 1)
+    return np.asarray(np.clip((pairs - low) / max(high - low, 1e-3), 0, 1), np.float64)

@@ -1,0 +1,86 @@
+"""The ragged step: tokens of several sequences, end to end, and the tokens to draw from their outputs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+PAGE_TOKENS = 16
+MAX_OUTPUTS = 32  # rows of logits in one step
+MAX_STEP_TOKENS = 1024
+MAX_STEPS_IN_FLIGHT = 8
+MAX_TOP_LOGPROBS = 100
+
+# A drawn token is kept on the device, in a ring of cells, so that the next step can start before the host sees it.
+CELLS = MAX_OUTPUTS * (MAX_STEPS_IN_FLIGHT + 1)
+NOT_A_NUMBER = -1  # drawn from logits that are not all finite
+NOTHING_ALLOWED = -2  # drawn under a mask that allows no token
+
+
+def token_in_cell(cell: int) -> int:
+    """Stands in `Segment.tokens` for the token that an earlier draw left in this cell."""
+    return ~cell
+
+
+@dataclass(frozen=True)
+class Segment:
+    """Consecutive tokens of one sequence."""
+
+    tokens: Sequence[int]
+    start: int  # how many of the sequence's tokens come before
+    pages: Sequence[int]  # the sequence's page table, up to these tokens at least
+    outputs: int  # how many of the last tokens get an output row
+
+
+@dataclass(frozen=True)
+class Adjustments:
+    """Penalties and biases. Each listed token was in the prompt, was generated or has a bias."""
+
+    tokens: NDArray[np.int32]
+    counts: NDArray[np.int32]  # times generated; -1 for a token that was not in the prompt either
+    biases: NDArray[np.float32]
+    pending_cells: Sequence[int]  # hold tokens that were generated too, but are not counted yet
+    presence: float
+    frequency: float
+    repetition: float
+
+
+@dataclass(frozen=True)
+class Draw:
+    """How to choose a token from one output row."""
+
+    cell: int
+    temperature: float = 0.0
+    top_k: int = 0
+    top_p: float = 1.0
+    min_p: float = 0.0
+    noise_key: tuple[int, int] = (0, 0)  # two 32-bit words; equal keys give equal noise
+    adjustments: Adjustments | None = None
+    mask: NDArray[np.uint32] | None = None
+    top_logprobs: int | None = None
+
+
+@dataclass(frozen=True)
+class Drawn:
+    token: int  # or NOT_A_NUMBER or NOTHING_ALLOWED
+    logprob: float | None = None
+    top: tuple[tuple[int, float], ...] = ()
+
+
+@dataclass(frozen=True)
+class Step:
+    segments: Sequence[Segment]
+    draws: Sequence[Draw] = ()  # one for each output row, or none
+
+    @property
+    def token_count(self) -> int:
+        return sum(len(segment.tokens) for segment in self.segments)
+
+    def output_rows(self) -> list[int]:
+        rows: list[int] = []
+        end = 0
+        for segment in self.segments:
+            end += len(segment.tokens)
+            rows += range(end - segment.outputs, end)
+        return rows

@@ -1,0 +1,50 @@
+"""A model file's settings and tensors, checked as they are asked for."""
+
+import math
+
+from shaderlm.errors import ModelError
+from shaderlm.weights.formats import FORMATS
+from shaderlm.weights.model_file import ModelFile, TensorInfo
+
+
+class Checkpoint:
+    def __init__(self, file: ModelFile) -> None:
+        self._file = file
+        self.architecture = str(file.metadata.get("general.architecture", ""))
+
+    def error(self, cause: str) -> ModelError:
+        return ModelError(f"{self._file.name}: {cause}")
+
+    def setting(self, key: str, default: object = None) -> object:
+        value = self._file.metadata.get(f"{self.architecture}.{key}", default)
+        if value is None:
+            raise self.error(f"the setting {self.architecture}.{key} is missing")
+        return value
+
+    def count(self, key: str, default: int | None = None, minimum: int = 1) -> int:
+        value = self.setting(key, default)
+        if not isinstance(value, int) or value < minimum:
+            raise self.error(f"the setting {self.architecture}.{key} must be a whole number of at least {minimum}")
+        return value
+
+    def number(self, key: str, default: float | None = None) -> float:
+        value = self.setting(key, default)
+        if not isinstance(value, int | float) or not math.isfinite(value) or value < 0:
+            raise self.error(f"the setting {self.architecture}.{key} must be a finite number that is not negative")
+        return float(value)
+
+    def has(self, name: str) -> bool:
+        return name in self._file.tensors
+
+    def tensor(self, name: str, *shape: int | None) -> TensorInfo:
+        """The tensor of this name and shape, where None stands for any length."""
+        tensor = self._file.tensors.get(name)
+        if tensor is None:
+            raise self.error(f"the tensor {name} is missing")
+        if tensor.type not in FORMATS:
+            raise self.error(f"the tensor {name} has the type {tensor.type}; supported are {', '.join(FORMATS)}")
+        fits = all(want in (None, have) and have > 0 for want, have in zip(shape, tensor.shape, strict=False))
+        if len(shape) != len(tensor.shape) or not fits:
+            expected = " x ".join("any" if length is None else str(length) for length in shape)
+            raise self.error(f"the tensor {name} is {' x '.join(map(str, tensor.shape))}, but should be {expected}")
+        return tensor

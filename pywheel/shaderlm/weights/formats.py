@@ -1,0 +1,79 @@
+"""The tensor types that run, and how their blocks are laid out on the GPU.
+
+Most GGML blocks are not a multiple of four bytes long, so each field of a block goes into a plane of its own, where
+it is aligned. No value changes. `wgsl/formats/` holds the matching description of how to read each type.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import accumulate
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shaderlm.weights.model_file import TensorInfo
+
+UNIT = 32  # kernels read a row in units of this many weights
+PLANE_ALIGNMENT = 16
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    block: int  # weights a block; rows of float types are padded to whole blocks
+    fields: tuple[tuple[str, int], ...]  # name and bytes, in the file's order
+
+    @property
+    def block_bytes(self) -> int:
+        return sum(size for _, size in self.fields)
+
+    def blocks_per_row(self, width: int) -> int:
+        return -(-width // self.block)
+
+    def plane_offsets(self, rows: int, width: int) -> tuple[int, ...]:
+        """Where each plane starts, in bytes, and lastly where they end."""
+        blocks = rows * self.blocks_per_row(width)
+        sizes = (-(-blocks * size // PLANE_ALIGNMENT) * PLANE_ALIGNMENT for _, size in self.fields)
+        return tuple(accumulate(sizes, initial=0))
+
+    def split_planes(self, data: bytes, rows: int) -> Iterator[NDArray[np.uint8]]:
+        """Each field of these rows of the file, as one contiguous array."""
+        table = np.frombuffer(data, np.uint8).reshape(rows, -1)
+        if padding := -table.shape[1] % self.block_bytes:
+            table = np.pad(table, ((0, 0), (0, padding)))
+        # Copying whole fields is several times faster than copying a strided array of bytes.
+        blocks = table.reshape(-1).view([(name, f"V{size}") for name, size in self.fields])
+        for name, _ in self.fields:
+            yield np.ascontiguousarray(blocks[name]).view(np.uint8)
+
+
+def _format(name: str, block: int, **fields: int) -> tuple[str, Format]:
+    return name, Format(name, block, tuple(fields.items()))
+
+
+FORMATS = dict(
+    [
+        _format("F32", UNIT, values=128),
+        _format("F16", UNIT, values=64),
+        _format("BF16", UNIT, values=64),
+        _format("Q8_0", 32, scale=2, quants=32),
+        _format("Q4_0", 32, scale=2, quants=16),
+        _format("Q4_1", 32, scale_and_offset=4, quants=16),
+        _format("Q5_0", 32, scale=2, high_bits=4, quants=16),
+        _format("Q5_1", 32, scale_and_offset=4, high_bits=4, quants=16),
+        _format("Q4_K", 256, scales=16, quants=128),
+        _format("Q5_K", 256, scales=16, high_bits=32, quants=128),
+        _format("Q6_K", 256, quants=128, high_bits=64, run_scales=16, scale=2),
+    ]
+)
+
+
+async def read_floats(tensor: TensorInfo, start: int = 0, stop: int | None = None) -> NDArray[np.float32]:
+    """Rows of a tensor, dequantized by GGML's reference code."""
+    stop = tensor.rows if stop is None else stop
+    rows = np.frombuffer(await tensor.read_rows(start, stop), np.uint8).reshape(stop - start, -1)
+    if tensor.type == "F32":  # norms and biases: spare the page the slow import below
+        return rows.view(np.float32)
+    import gguf
+
+    return np.asarray(gguf.quants.dequantize(rows, gguf.GGMLQuantizationType[tensor.type]), np.float32)

@@ -1,0 +1,39 @@
+"""Raw logits from a back end, to compare with references."""
+
+import numpy as np
+
+from shaderlm.engine.devices import choose_adapter, load_backend
+from shaderlm.engine.options import EngineOptions
+from shaderlm.engine.pages import pages_for
+from shaderlm.graph.step import MAX_OUTPUTS, Segment, Step
+from shaderlm.models.families import describe_model
+from shaderlm.progress import ignore_progress
+
+
+async def open_backend(file, device, **options):
+    graph = describe_model(file).graph
+    adapter = await choose_adapter(file.name, graph, device)
+    backend = await load_backend(graph, adapter, EngineOptions(device, **options), ignore_progress)
+    assert backend.device.kind == {"gpu": "webgpu", "cpu": "cpu"}[device]
+    return backend
+
+
+async def logits_in_chunks(backend, tokens, chunks=()):
+    """A row for each token. `chunks` are the first steps' sizes; the rest goes in steps as large as possible."""
+    pages = list(range(pages_for(len(tokens))))[::-1]  # not in order, so that the page table matters
+    await backend.reserve(len(pages))
+    sizes, rows, start = iter(chunks), [], 0
+    while chunk := list(tokens[start : start + min(next(sizes, MAX_OUTPUTS), MAX_OUTPUTS)]):
+        await (await backend.submit(Step([Segment(chunk, start, pages, len(chunk))])))
+        rows.append(await backend.read_outputs(len(chunk)))
+        start += len(chunk)
+    return np.concatenate(rows)
+
+
+async def all_logits(file, tokens, device, chunks=(), **options):
+    """`device` is "gpu" or "cpu", and is asserted."""
+    backend = await open_backend(file, device, **options)
+    try:
+        return await logits_in_chunks(backend, tokens, chunks)
+    finally:
+        backend.close()
