@@ -24,3 +24,6 @@ MAX_TEMPLATE_GROWTH = 8  # times the size of the request
 MAX_TEMPLATE_WORK = 32  # all that one rendering makes, in values of the largest size; a step counts as 64 characters
 MAX_TEMPLATE_SECONDS = 20
 MAX_TEMPLATE_INTEGER_BITS = 4096
+MAX_IMPORTED_VOCABULARY = 1 << 21
+MAX_IMPORTED_LAYERS = 1024
+MAX_HUB_LISTING_PAGES = 20  # of 1,000 files each

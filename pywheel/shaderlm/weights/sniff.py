@@ -18,15 +18,15 @@ async def wrong_kind(source: ByteSource, expected: str) -> ModelError:
     return ModelError(f"{source.name} is {_describe(head) or f'not {expected}'}.")
 
 
-def looks_like_html(head: bytes) -> bool:
-    text = head[:_SNIFF_BYTES].removeprefix(b"\xef\xbb\xbf").lstrip().lower()
+def _looks_like_html(head: bytes) -> bool:
+    text = head.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
     return text.startswith(b"<") and any(tag in text for tag in (b"<!doctype", b"<html", b"<head", b"<body"))
 
 
 def _describe(head: bytes) -> str | None:
     if not head:
         return "empty"
-    if looks_like_html(head):
+    if _looks_like_html(head):
         return "an HTML page, not a model. Use the link that downloads the file, not the page about it"
     if head.count(0) == _SNIFF_BYTES:
         return "filled with zeros, as an unfinished download can be. Download it again"

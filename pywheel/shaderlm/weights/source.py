@@ -57,9 +57,9 @@ class MemorySource:
 class FileSource:
     """A local file. It stays open, so that replacing or removing it does not disturb a load."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str | os.PathLike[str], name: str | None = None) -> None:
         self.path = Path(path)
-        self.name = str(path)
+        self.name = name or str(path)
         self._lock = threading.Lock()  # os.pread would do without, but Windows lacks it
         try:
             # Checked before opening: opening a named pipe would block.

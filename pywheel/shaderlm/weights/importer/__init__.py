@@ -1,0 +1,6 @@
+"""Import a safetensors model to GGUF, a few rows at a time, natively and in the page."""
+
+from shaderlm.weights.importer.convert import IMPORT_VERSION, QUANTIZATIONS, Sink, check_importable, import_safetensors
+from shaderlm.weights.importer.folder import needed_files
+
+__all__ = ["IMPORT_VERSION", "QUANTIZATIONS", "Sink", "check_importable", "import_safetensors", "needed_files"]

@@ -1,0 +1,74 @@
+"""Write a safetensors model as one GGUF stream: the header, then each tensor."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from shaderlm.errors import ModelError
+from shaderlm.progress import OnProgress, Progress, ignore_progress
+from shaderlm.weights.gguf_writer import encode_header, padding, tensor_bytes
+from shaderlm.weights.importer.config import Config
+from shaderlm.weights.importer.families import Family, find_family
+from shaderlm.weights.importer.folder import Folder
+from shaderlm.weights.importer.safetensors import read_tensors
+from shaderlm.weights.importer.tensors import EMBEDDING, plan_tensors
+from shaderlm.weights.importer.text_settings import text_metadata
+from shaderlm.weights.source import ByteSource
+
+IMPORT_VERSION = 1  # raise it when the same folder would give a better file: stored imports are then made again
+QUANTIZATIONS = ("q8_0", "q4_0", "none")
+
+_FILE_TYPES = {"F32": 0, "F16": 1, "Q4_0": 2, "Q8_0": 7, "BF16": 32}  # llama.cpp's numbers
+
+
+class Sink(Protocol):
+    async def write(self, data: bytes) -> object: ...
+
+
+async def check_importable(sources: Sequence[ByteSource], *, name: str) -> None:
+    """Refuse a model from its config.json alone, before its weights are downloaded."""
+    config, family = await _read_config(Folder(name, sources))
+    family.metadata(config)
+
+
+async def import_safetensors(
+    sources: Sequence[ByteSource],
+    sink: Sink,
+    *,
+    name: str,
+    quantize: str = "q8_0",
+    on_progress: OnProgress = ignore_progress,
+) -> None:
+    """`sources` are the folder's files, and stay open. The last part of `name` becomes the model's own name."""
+    if quantize not in QUANTIZATIONS:
+        raise ModelError(f"Cannot quantize {name} to {quantize}. Choose one of: {', '.join(QUANTIZATIONS)}.")
+    folder = Folder(name, sources)
+    config, family = await _read_config(folder)
+    shape = family.metadata(config)
+    tensors = await plan_tensors(await read_tensors(folder), family, config, quantize, name)
+    shape["vocab_size"] = tensors[EMBEDDING].stored.rows
+    metadata: dict[str, Any] = {
+        "general.architecture": family.architecture,
+        "general.name": name.replace("\\", "/").rstrip("/").rpartition("/")[2],
+        "general.file_type": _FILE_TYPES[tensors[EMBEDDING].type if quantize == "none" else quantize.upper()],
+        "general.quantization_version": 2,
+        "shaderlm.import_version": IMPORT_VERSION,
+        **{f"{family.architecture}.{key}": value for key, value in shape.items()},
+        **await text_metadata(folder, config, shape["vocab_size"]),
+    }
+    entries = [(tensor.name, tensor.type, tensor.stored.shape) for tensor in tensors.values()]
+    await sink.write(encode_header(metadata, entries))
+    done, total = 0, sum(tensor_bytes(kind, extents) for _, kind, extents in entries)
+    for tensor in tensors.values():
+        async for chunk in tensor.chunks(config):
+            await sink.write(chunk)
+            done += len(chunk)
+            on_progress(Progress("import", name, done, total))
+            await asyncio.sleep(0)  # lets a cancellation in, and a server answer meanwhile
+        if gap := padding(tensor_bytes(tensor.type, tensor.stored.shape)):
+            await sink.write(gap)
+
+
+async def _read_config(folder: Folder) -> tuple[Config, Family]:
+    config = Config(folder["config.json"].name, await folder.json("config.json"))
+    return config, find_family(config)

@@ -1,0 +1,93 @@
+"""The files of a model folder, found by name among byte sources."""
+
+import contextlib
+import json
+import re
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+from shaderlm import limits
+from shaderlm.errors import ModelError
+from shaderlm.weights.sniff import wrong_kind
+from shaderlm.weights.source import ByteSource, base_name
+
+SHARD_INDEX = "model.safetensors.index.json"
+_DESCRIPTIONS = (
+    "config.json",
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer.model",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.jinja",
+    "chat_template.json",
+    SHARD_INDEX,
+)
+
+
+def weight_files(names: Collection[str]) -> list[str]:
+    """Folders can hold the weights twice, as Mistral's do, or an adapter beside them."""
+    for pattern in (r"model\.safetensors", r"model[^/]*-of-\d+\.safetensors", r"(?!adapter_|\.)[^/]*\.safetensors"):
+        if found := sorted(name for name in names if re.fullmatch(pattern, name)):
+            return found
+    return []
+
+
+def needed_files(names: Collection[str]) -> list[str]:
+    """Those of a folder's files that the import reads, small ones first; none if it holds no safetensors."""
+    weights = weight_files(names)
+    return [name for name in _DESCRIPTIONS if name in names] + weights if weights else []
+
+
+@contextlib.contextmanager
+def reading(name: str) -> Iterator[None]:
+    """Report JSON of an unexpected shape as that file's fault, without a check at each step into it."""
+    try:
+        yield
+    except KeyError as error:
+        raise ModelError(f"{name} is malformed: it lacks {str(error)[:80]}.") from error
+    except (ArithmeticError, AttributeError, IndexError, TypeError, ValueError) as error:
+        raise ModelError(f"{name} is malformed: {str(error)[:120]}.") from error
+
+
+async def parse_json(source: ByteSource, data: bytes, expected: str = "valid JSON") -> dict[str, Any]:
+    try:
+        value = json.loads(data)  # from bytes, so that it detects a BOM and UTF-16
+    except (ValueError, RecursionError) as error:
+        place = f" (line {error.lineno}: {error.msg})" if isinstance(error, json.JSONDecodeError) else ""
+        raise await wrong_kind(source, expected + place) from error
+    if not isinstance(value, dict):
+        raise ModelError(f"{source.name} is malformed: it is not a JSON object.")
+    return value
+
+
+class Folder:
+    def __init__(self, name: str, sources: Sequence[ByteSource]) -> None:
+        self.name = name
+        self.files = {base_name(source): source for source in sources}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.files
+
+    def __getitem__(self, name: str) -> ByteSource:
+        if name not in self.files:
+            raise ModelError(f"{self.name} lacks {name}, which the import needs.")
+        return self.files[name]
+
+    async def read(self, name: str) -> bytes:
+        source = self[name]
+        if source.size > limits.MAX_MODEL_JSON_BYTES:
+            raise ModelError(f"{source.name} is larger than the limit of {limits.MAX_MODEL_JSON_BYTES >> 20} MiB.")
+        return await source.read(0, source.size)
+
+    async def json(self, name: str) -> dict[str, Any]:
+        """Empty if the folder has no such file."""
+        return await parse_json(self[name], await self.read(name)) if name in self else {}
+
+    async def text(self, name: str) -> str:
+        data = await self.read(name)
+        try:
+            return data.decode("utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise await wrong_kind(self[name], "UTF-8 text") from error

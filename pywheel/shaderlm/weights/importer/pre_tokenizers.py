@@ -1,0 +1,49 @@
+"""Recognise a byte-level tokenizer's way of splitting text, which GGUF stores as a name."""
+
+from typing import Any
+
+_CONTRACTIONS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+_LEAD = r"[^\r\n\p{L}\p{N}]?"
+_SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
+_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+
+_GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
+_LLAMA3 = rf"{_CONTRACTIONS}|{_LEAD}\p{{L}}+|\p{{N}}{{1,3}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{_SPACES}"
+_QWEN2 = _LLAMA3.replace("{1,3}", "")
+_TEKKEN = rf"{_LEAD}{_UPPER}*{_LOWER}+|{_LEAD}{_UPPER}+{_LOWER}*|\p{{N}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{_SPACES}"
+
+# By the patterns that split the text, one after another.
+_NAMES: dict[tuple[str, ...], str] = {
+    (_GPT2,): "gpt-2",
+    (r"\p{N}", _GPT2): "smollm",
+    (_LLAMA3,): "llama-bpe",
+    (_QWEN2,): "qwen2",
+    (_TEKKEN,): "tekken",
+}
+
+
+def steps(stage: dict[str, Any] | None) -> list[dict[str, Any]]:
+    """The steps of a stage of tokenizer.json, which may be absent, one step, or a sequence."""
+    if not stage:
+        return []
+    if stage["type"] != "Sequence":
+        return [stage]
+    members = next((value for value in stage.values() if isinstance(value, list)), [])
+    return [step for member in members for step in steps(member)]
+
+
+def pre_tokenizer_name(stage: dict[str, Any] | None) -> str | None:
+    patterns = []
+    for step in steps(stage):
+        match step:
+            case {"type": "ByteLevel"} if not step.get("add_prefix_space"):
+                patterns += [_GPT2] if step.get("use_regex", True) else []
+            case {"type": "Digits", "individual_digits": True}:
+                patterns.append(r"\p{N}")
+            case {"type": "Split", "pattern": {"Regex": str(pattern)}}:
+                if (step["behavior"], step.get("invert", False)) not in (("Isolated", False), ("Removed", True)):
+                    return None
+                patterns.append(pattern.replace("\r", r"\r").replace("\n", r"\n"))
+            case _:
+                return None
+    return _NAMES.get(tuple(patterns))

@@ -1,0 +1,139 @@
+"""Translate a folder's tokenizer into GGUF's keys: byte-level BPE, or SentencePiece in either of its files."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from shaderlm import limits
+from shaderlm.errors import ModelError
+from shaderlm.weights.importer.folder import Folder, reading
+from shaderlm.weights.importer.pre_tokenizers import pre_tokenizer_name, steps
+from shaderlm.weights.importer.sentencepiece import parse_sentencepiece
+from shaderlm.weights.sniff import wrong_kind
+
+NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)
+
+_BYTE_PIECE = re.compile(r"<0x[0-9A-F]{2}>")
+_NEVER_MERGED = -1e9
+
+
+@dataclass
+class Vocabulary:
+    """One entry for each row of the embedding; rows that no token uses stay as padding."""
+
+    tokens: list[str]
+    kinds: list[int]
+    keys: dict[str, Any] = field(default_factory=dict)  # without the prefix "tokenizer.ggml."
+    adds_bos: bool = False
+
+    def put(self, token: int, text: str, kind: int) -> None:
+        if not 0 <= token < len(self.tokens):
+            raise ValueError(f"it has the token id {token}, but the model has {len(self.tokens):,} tokens")
+        text.encode()  # fails for what is not text, or is half of a surrogate pair
+        self.tokens[token], self.kinds[token] = text, kind
+
+
+async def read_vocabulary(folder: Folder, size: int) -> Vocabulary:
+    if size > limits.MAX_IMPORTED_VOCABULARY:
+        raise ModelError(f"{folder.name} has {size:,} tokens; the limit is {limits.MAX_IMPORTED_VOCABULARY:,}.")
+    vocabulary = Vocabulary([f"[PAD{token}]" for token in range(size)], [UNUSED] * size)
+    if "tokenizer.json" not in folder and "tokenizer.model" in folder:
+        await _read_sentencepiece(folder, vocabulary)
+    else:
+        await _read_tokenizer_json(folder, vocabulary)
+    await _read_older_added_tokens(folder, vocabulary)
+    return vocabulary
+
+
+async def _read_tokenizer_json(folder: Folder, vocabulary: Vocabulary) -> None:
+    name, tokenizer = folder["tokenizer.json"].name, await folder.json("tokenizer.json")
+    with reading(name):
+        model = tokenizer["model"]
+        if model.get("type", "BPE") != "BPE":
+            raise ModelError(f"{name} holds a {str(model['type'])[:40]!r} tokenizer; only BPE is supported.")
+        # Before Transformers 4.45 a merge was one string.
+        merges = [merge.split(" ") if isinstance(merge, str) else merge for merge in model["merges"]]
+        if not model.get("byte_fallback"):
+            _fill_byte_level(name, tokenizer, merges, vocabulary)
+        else:
+            if "tokenizer.model" in folder:  # it has the true scores
+                await _read_sentencepiece(folder, vocabulary)
+            else:
+                _fill_pieces_from_merges(model, merges, vocabulary)
+            vocabulary.keys["add_space_prefix"] = _adds_space(tokenizer)
+        for added in tokenizer.get("added_tokens") or []:
+            _add(vocabulary, added["id"], added["content"], added.get("special", False))
+        vocabulary.adds_bos = any(
+            step["type"] == "TemplateProcessing" and "SpecialToken" in step["single"][0]
+            for step in steps(tokenizer.get("post_processor"))
+        )
+
+
+def _fill_byte_level(name: str, tokenizer: dict[str, Any], merges: list[list[str]], vocabulary: Vocabulary) -> None:
+    pre_tokenizer = pre_tokenizer_name(tokenizer.get("pre_tokenizer"))
+    if not pre_tokenizer:
+        raise ModelError(f"{name} splits text with an unsupported pre-tokenizer.")
+    for text, token in tokenizer["model"]["vocab"].items():
+        vocabulary.put(token, text, NORMAL)
+    joined = [f"{left} {right}" for left, right in merges]
+    vocabulary.keys |= {"model": "gpt2", "pre": pre_tokenizer, "merges": joined}
+
+
+def _fill_pieces_from_merges(model: dict[str, Any], merges: list[list[str]], vocabulary: Vocabulary) -> None:
+    """SentencePiece joins the pair that makes the best-scored piece, so a piece's score follows its merge's rank."""
+    for text, token in model["vocab"].items():
+        kind = BYTE if _BYTE_PIECE.fullmatch(text) else UNKNOWN if text == model.get("unk_token") else NORMAL
+        vocabulary.put(token, text, kind)
+    ranks: dict[str, int] = {}
+    for left, right in merges:
+        ranks.setdefault(left + right, len(ranks))
+    scores = [-float(ranks[text]) if text in ranks else _NEVER_MERGED for text in vocabulary.tokens]
+    vocabulary.keys |= {"model": "llama", "pre": "default", "scores": scores}
+
+
+def _adds_space(tokenizer: dict[str, Any]) -> bool:
+    return any(
+        step["type"] == "Prepend"
+        or (
+            step["type"] == "Metaspace" and step.get("prepend_scheme") != "never" and step.get("add_prefix_space", True)
+        )
+        for step in [*steps(tokenizer.get("normalizer")), *steps(tokenizer.get("pre_tokenizer"))]
+    )
+
+
+async def _read_sentencepiece(folder: Folder, vocabulary: Vocabulary) -> None:
+    source = folder["tokenizer.model"]
+    try:
+        model = parse_sentencepiece(await folder.read("tokenizer.model"))
+    except ValueError as error:
+        raise await wrong_kind(source, "a SentencePiece model") from error
+    if not model.is_bpe:
+        raise ModelError(f"{source.name} is not a BPE model, the only kind of SentencePiece that is supported.")
+    scores = [_NEVER_MERGED] * len(vocabulary.tokens)
+    with reading(source.name):
+        for token, (text, score, kind) in enumerate(model.pieces):
+            vocabulary.put(token, text, kind if NORMAL <= kind <= BYTE else NORMAL)
+            scores[token] = score
+    vocabulary.keys |= {"model": "llama", "pre": "default", "scores": scores, "add_space_prefix": model.adds_space}
+    vocabulary.adds_bos = True
+
+
+async def _read_older_added_tokens(folder: Folder, vocabulary: Vocabulary) -> None:
+    added, settings = await folder.json("added_tokens.json"), await folder.json("tokenizer_config.json")
+    with reading(f"The list of added tokens in {folder.name}"):
+        for text, token in added.items():
+            if vocabulary.kinds[token : token + 1] == [UNUSED]:
+                _add(vocabulary, token, text, special=False)
+        for token, entry in (settings.get("added_tokens_decoder") or {}).items():
+            _add(vocabulary, int(token), entry["content"], entry.get("special", False))
+
+
+def _add(vocabulary: Vocabulary, token: int, text: str, special: bool) -> None:
+    if token >= len(vocabulary.tokens) or vocabulary.kinds[token] == UNKNOWN:
+        return  # some tokenizers list tokens that the model has no row for
+    # Fine-tunes often leave their turn markers unflagged, and a message could then forge one.
+    is_marker = text.startswith("<|") and text.endswith("|>")
+    if special or is_marker:
+        vocabulary.put(token, text, CONTROL)
+    else:
+        vocabulary.put(token, text.replace("▁", " ") if "scores" in vocabulary.keys else text, USER_DEFINED)

@@ -1,0 +1,79 @@
+"""Write files so that a kill, a full disk or a second process never leaves a half-written one in use."""
+
+import asyncio
+import contextlib
+import os
+import shutil
+from collections.abc import AsyncIterator, Callable, Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from filelock import FileLock, Timeout
+
+from shaderlm.errors import ModelError
+
+_LOCK_POLL_SECONDS = 0.1
+
+
+def partial_path(target: Path) -> Path:
+    return target.with_name(f"{target.name}.incomplete")
+
+
+@contextlib.contextmanager
+def writing(target: Path) -> Iterator[None]:
+    """Make the target's folder, and report the system's refusals as one line."""
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        raise ModelError(f"Cannot write {target}: {error.strerror or error}.") from error
+
+
+def flush(file: BinaryIO) -> None:
+    """Without this, a power cut after a rename can leave the new name on missing data."""
+    file.flush()
+    os.fsync(file.fileno())
+
+
+@contextlib.contextmanager
+def replacing(target: Path) -> Iterator[BinaryIO]:
+    """A file that takes the target's place once it is whole. The caller keeps other writers away."""
+    partial = partial_path(target)
+    with writing(target):
+        try:
+            with partial.open("wb") as file:
+                yield file
+                flush(file)
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def check_space(target: Path, needed: int, name: str) -> None:
+    free = shutil.disk_usage(target.parent).free
+    if needed > free:
+        raise ModelError(
+            f"{name} needs {needed / 1e6:,.0f} MB in {target.parent}, which has {free / 1e6:,.0f} MB free."
+        )
+
+
+def try_lock(path: Path) -> FileLock | None:
+    """The system frees the lock of a process that dies."""
+    lock = FileLock(path, thread_local=False)
+    with writing(path):
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            return None
+    return lock
+
+
+@contextlib.asynccontextmanager
+async def locked(path: Path, on_wait: Callable[[], None]) -> AsyncIterator[None]:
+    while not (lock := try_lock(path)):
+        on_wait()
+        await asyncio.sleep(_LOCK_POLL_SECONDS)
+    try:
+        yield
+    finally:
+        lock.release()

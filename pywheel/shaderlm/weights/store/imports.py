@@ -1,0 +1,55 @@
+"""Import safetensors files that lie on this machine."""
+
+import contextlib
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import BinaryIO
+
+from shaderlm.progress import OnProgress, ignore_progress
+from shaderlm.weights.importer import IMPORT_VERSION, import_safetensors
+from shaderlm.weights.source import FileSource
+from shaderlm.weights.store.disk import replacing
+from shaderlm.weights.store.records import Record, safe_name
+
+
+class _FileSink:
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+
+    async def write(self, data: bytes) -> None:
+        self._file.write(data)
+
+
+async def convert(paths: Sequence[Path], target: Path, *, name: str, quantize: str, on_progress: OnProgress) -> None:
+    """`paths` are a model folder's files. If the import fails, the target stays as it was."""
+    with contextlib.ExitStack() as stack:
+        sources = [stack.enter_context(contextlib.closing(FileSource(path))) for path in paths]
+        with replacing(target) as file:
+            await import_safetensors(sources, _FileSink(file), name=name, quantize=quantize, on_progress=on_progress)
+
+
+async def import_into(
+    record: Record, paths: Sequence[Path], name: str, quantize: str, origin: str, on_progress: OnProgress
+) -> Path:
+    """The caller holds the record's lock."""
+    target = record.folder / f"{safe_name(name)}{'' if quantize == 'none' else '-' + quantize.upper()}.gguf"
+    await convert(paths, target, name=name, quantize=quantize, on_progress=on_progress)
+    return record.finish([target], quantize.upper(), origin)
+
+
+async def import_folder(paths: Sequence[Path], *, quantize: str, on_progress: OnProgress = ignore_progress) -> Path:
+    """The stored import of a folder's files, which is made again only when one of them has changed."""
+    folder = paths[0].parent.resolve()
+    stamps = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in paths]
+    origin = hashlib.sha256(ascii([IMPORT_VERSION, stamps]).encode()).hexdigest()
+    record = Record(str(folder), quantize)
+    async with record.lock(on_progress):
+        record = record.as_saved()
+        if record.path and record.origin == origin:
+            return record.path
+        try:
+            return await import_into(record, paths, str(folder), quantize, origin, on_progress)
+        finally:
+            with contextlib.suppress(OSError):
+                record.folder.rmdir()  # empty only if a first import failed
