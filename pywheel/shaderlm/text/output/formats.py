@@ -1,0 +1,148 @@
+"""How each family writes reasoning and tool calls. A new family is a new entry here."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from shaderlm.errors import ShaderLMError
+
+
+@dataclass(frozen=True)
+class ReasoningSyntax:
+    opener: str
+    closer: str
+    other_closers: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class EnvelopeBody:
+    """`{"name": NAME, "arguments": {...}}`"""
+
+    arguments_key: str = "arguments"
+
+
+@dataclass(frozen=True)
+class NamedBody:
+    """`head NAME infix {...}`, with the object in JSON or in Gemma's notation."""
+
+    head: str
+    infix: str
+    notation: Literal["json", "gemma"] = "json"
+
+
+@dataclass(frozen=True)
+class XmlBody:
+    """`head NAME tag_end`, then `parameter KEY tag_end VALUE </parameter>` for each argument, then `end`."""
+
+    head: str
+    parameter: str
+    tag_end: str
+    end: str
+    padding: str = ""  # written on both sides of a value, and no part of it
+
+
+VALUE_END = "</parameter>"
+GEMMA_QUOTE = '<|"|>'
+
+
+@dataclass(frozen=True)
+class CallSyntax:
+    """A block of calls: `opener`, `list_opener`, bodies divided by `separator`, `closer`."""
+
+    opener: str
+    body: EnvelopeBody | NamedBody | XmlBody
+    closer: str = ""
+    list_opener: str = ""
+    separator: str = ""
+    gap: str = ""  # the whitespace that the family writes between the parts; any is accepted
+    shares_block: bool = False  # whether the family writes several calls in one block
+    unmarked: bool = False  # the opener is optional, so only a declared name at the very start makes a call
+
+
+@dataclass(frozen=True)
+class OutputFormat:
+    name: str
+    signs: tuple[str, ...]  # a template that holds all of these writes this format
+    calls: CallSyntax
+    reasoning: ReasoningSyntax | None = None
+    channels: bool = False  # Harmony: the output is a series of messages, each with a header
+    end_markers: tuple[str, ...] = ()  # tokens that end the turn even where the file does not list them
+
+
+THINK = ReasoningSyntax("<think>", "</think>")
+_BRACKET_THINK = ReasoningSyntax("[THINK]", "[/THINK]")
+_THOUGHT_CHANNEL = ReasoningSyntax("<|channel>thought", "<channel|>", ("<|channel>response",))
+
+HARMONY_END = "<|end|>"
+HARMONY_ANSWER = "<|channel|>final<|message|>"
+
+HERMES = OutputFormat("hermes", ("<tool_call>",), CallSyntax("<tool_call>", EnvelopeBody(), "</tool_call>", gap="\n"))
+
+# The first whose signs fit is chosen, so the more specific come first.
+_FORMATS = (
+    OutputFormat(
+        "harmony",
+        ("<|channel|>", "<|message|>"),
+        CallSyntax("<|channel|>commentary to=", NamedBody("functions.", " <|constrain|>json<|message|>")),
+        ReasoningSyntax("<|channel|>analysis<|message|>", HARMONY_END + "<|start|>assistant"),
+        channels=True,
+        end_markers=("<|return|>", "<|call|>"),
+    ),
+    OutputFormat(
+        "gemma4",
+        ("<|tool_call>",),
+        CallSyntax("<|tool_call>", NamedBody("call:", "", "gemma"), "<tool_call|>"),
+        _THOUGHT_CHANNEL,
+        end_markers=("<turn|>", "<|tool_response>"),
+    ),
+    OutputFormat(
+        "minimax",
+        ("<minimax:tool_call>",),
+        CallSyntax(
+            "<minimax:tool_call>",
+            XmlBody('<invoke name="', '<parameter name="', '">', "</invoke>"),
+            "</minimax:tool_call>",
+            gap="\n",
+            shares_block=True,
+        ),
+        THINK,
+        end_markers=("[e~[",),
+    ),
+    OutputFormat(
+        "qwen-xml",
+        ("<tool_call>", "<function="),
+        CallSyntax(
+            "<tool_call>", XmlBody("<function=", "<parameter=", ">", "</function>", "\n"), "</tool_call>", gap="\n"
+        ),
+    ),
+    HERMES,
+    OutputFormat("ministral", ("[TOOL_CALLS]", "[ARGS]"), CallSyntax("[TOOL_CALLS]", NamedBody("", "[ARGS]"))),
+    OutputFormat(
+        "mistral-nemo",
+        ("[TOOL_CALLS]",),
+        CallSyntax("[TOOL_CALLS]", EnvelopeBody(), "]", list_opener="[", separator=",", shares_block=True),
+    ),
+    OutputFormat(
+        "llama",
+        ("<|start_header_id|>", '"parameters"'),
+        CallSyntax("<|python_tag|>", EnvelopeBody("parameters"), unmarked=True),
+        end_markers=("<|eot_id|>", "<|eom_id|>"),
+    ),
+)
+
+TOOL_FORMATS = {entry.name: entry for entry in _FORMATS}
+
+
+def written_format(template: str) -> OutputFormat | None:
+    """The format in which a chat template writes calls, if it is one of ours."""
+    return next((entry for entry in _FORMATS if all(sign in template for sign in entry.signs)), None)
+
+
+def choose_format(template: str, name: str | None = None) -> OutputFormat:
+    """The named format, else the template's, else Hermes; with the reasoning markers that the template uses."""
+    if name is not None and name not in TOOL_FORMATS:
+        raise ShaderLMError(f"Unknown tool format {name!r}; choose from {', '.join(sorted(TOOL_FORMATS))}.")
+    chosen = TOOL_FORMATS[name] if name else written_format(template) or HERMES
+    if chosen.reasoning:
+        return chosen
+    used = (syntax for syntax in (THINK, _BRACKET_THINK, _THOUGHT_CHANNEL) if syntax.opener in template)
+    return replace(chosen, reasoning=next(used, None))

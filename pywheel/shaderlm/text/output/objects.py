@@ -1,0 +1,193 @@
+"""Copies an object from the output, in JSON or in Gemma's notation, to JSON that is valid at every prefix."""
+
+import re
+from collections.abc import Callable
+
+from shaderlm.limits import MAX_JSON_DEPTH
+from shaderlm.text.output import json_text
+from shaderlm.text.output.formats import GEMMA_QUOTE
+from shaderlm.text.output.reader import Reader, Step, read_whole
+
+NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?")
+_WORDS = {"true": "true", "false": "false", "null": "null", "True": "true", "False": "false", "None": "null"}
+_JSON_SPACES = re.compile(r"[ \t\n\r]*")
+_PLAIN = re.compile(r'[^"\\]*')
+_ATOM = re.compile(r"[0-9A-Za-z.+-]*")
+_BARE_KEY = re.compile(r"[^:{}]*")
+_BARE_VALUE = re.compile(r"[^,}\]]*")
+
+
+class BrokenError(Exception):
+    """The output stopped making sense, or ended, inside a call."""
+
+
+class JsonWriter:
+    """Passes on JSON that can always be closed: a comma or a key is held until its value begins."""
+
+    def __init__(self, reader: Reader, emit: Callable[[str], object]) -> None:
+        self._reader, self._emit = reader, emit
+        self._held: list[str] = []
+        self._closers: list[str] = []
+        self._written_to = reader.offset
+
+    @property
+    def depth(self) -> int:
+        return len(self._closers)
+
+    def hold(self, text: str) -> None:
+        self._held.append(text)
+
+    def drop_held(self) -> None:
+        self._held.clear()
+
+    def write(self, text: str) -> None:
+        if self._held:
+            text = "".join(self._held) + text
+            self._held.clear()
+        if text:
+            self._emit(text)
+        self._written_to = self._reader.offset
+
+    def write_escaped(self, text: str) -> None:
+        self.write(json_text.escape(text))
+
+    def open(self, opener: str, closer: str) -> None:
+        self.write(opener)
+        self._closers.append(closer)
+
+    def close(self) -> None:
+        self.write(self._closers.pop())
+
+    def abandon(self) -> None:
+        """After a cut, leave the JSON unfinished. Otherwise close it, and give back what could not be used."""
+        if self._reader.at_cut:
+            self.write("")
+            return
+        self.drop_held()
+        self._reader.rewind(self._written_to)
+        while self._closers:
+            self.close()
+
+
+class JsonCopier:
+    """Keeps the model's own spacing, and mends raw newlines, invalid escapes and trailing commas."""
+
+    quote = '"'
+
+    def __init__(self, reader: Reader, emit: Callable[[str], object]) -> None:
+        self._reader = reader
+        self._out = JsonWriter(reader, emit)
+
+    def copy(self) -> Step[bool]:
+        """Copy one value, and say whether it was complete."""
+        try:
+            yield from self._value()
+        except BrokenError:
+            self._out.abandon()
+            return False
+        return True
+
+    def _value(self) -> Step[None]:
+        if (yield from self._reader.accept("{")):
+            yield from self._members("{", "}")
+        elif (yield from self._reader.accept("[")):
+            yield from self._members("[", "]")
+        elif (yield from self._reader.accept(self.quote)):
+            self._out.open('"', '"')
+            yield from self._string(self._out.write)
+            self._out.close()
+        else:
+            self._out.write((yield from self._atom()))
+
+    def _members(self, opener: str, closer: str) -> Step[None]:
+        reader, out = self._reader, self._out
+        if out.depth >= MAX_JSON_DEPTH:
+            raise BrokenError
+        out.open(opener, closer)
+        while True:
+            yield from self._spaces()
+            if (yield from reader.accept(closer)):
+                out.drop_held()
+                break
+            if opener == "{":
+                yield from self._key()
+            yield from self._value()
+            yield from self._spaces()
+            if (yield from reader.accept(closer)):
+                break
+            yield from self._punctuation(",")
+        out.close()
+
+    def _key(self) -> Step[None]:
+        if (yield from self._reader.accept(self.quote)):
+            self._out.hold('"')
+            yield from self._string(self._out.hold)
+            self._out.hold('"')
+        else:
+            self._out.hold((yield from self._bare_key()))
+        yield from self._spaces()
+        yield from self._punctuation(":")
+        yield from self._spaces()
+
+    def _punctuation(self, mark: str) -> Step[None]:
+        if not (yield from self._reader.accept(mark)):
+            raise BrokenError
+        self._out.hold(mark)
+
+    def _spaces(self) -> Step[None]:
+        yield from self._reader.stream_run(_JSON_SPACES, self._out.hold)
+
+    def _bare_key(self) -> Step[str]:
+        yield from ()
+        raise BrokenError
+
+    def _string(self, emit: Callable[[str], None]) -> Step[None]:
+        reader = self._reader
+        while True:
+            yield from reader.stream_run(_PLAIN, lambda text: emit(json_text.escape(text)))
+            if (yield from reader.accept('"')):
+                return
+            ahead = yield from reader.peek(2)
+            if not ahead:
+                raise BrokenError
+            if ahead == "\\u":
+                ahead = yield from reader.peek(json_text.LONGEST_ESCAPE)
+            escape, size = json_text.mend_escape(ahead)
+            reader.take(size)
+            emit(escape)
+
+    def _atom(self) -> Step[str]:
+        text = yield from self._reader.run(_ATOM)
+        if text in _WORDS or NUMBER.fullmatch(text):
+            return _WORDS.get(text, text)
+        raise BrokenError
+
+
+class GemmaCopier(JsonCopier):
+    """Strings have no escapes, and keys and other values are bare."""
+
+    quote = GEMMA_QUOTE
+
+    def _spaces(self) -> Step[None]:
+        yield from self._reader.spaces()
+
+    def _bare_key(self) -> Step[str]:
+        return json_text.encode((yield from self._reader.run(_BARE_KEY)).strip())
+
+    def _string(self, emit: Callable[[str], None]) -> Step[None]:
+        yield from self._reader.until((self.quote,), lambda text: emit(json_text.escape(text)))
+        if not (yield from self._reader.accept(self.quote)):
+            raise BrokenError
+
+    def _atom(self) -> Step[str]:
+        text = (yield from self._reader.run(_BARE_VALUE)).strip()
+        if not text or self._reader.at_cut:
+            raise BrokenError
+        return _WORDS.get(text) or (text if NUMBER.fullmatch(text) else json_text.encode(text))
+
+
+def close_json(prefix: str) -> str:
+    """The JSON that an unfinished text began, with its open strings and brackets closed."""
+    pieces: list[str] = []
+    read_whole(prefix, lambda reader: JsonCopier(reader, pieces.append).copy())
+    return "".join(pieces)

@@ -1,0 +1,244 @@
+import json
+import random
+from dataclasses import replace
+
+import jiter
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from shaderlm.errors import ShaderLMError
+from shaderlm.limits import MAX_JSON_DEPTH
+from shaderlm.text.output.formats import THINK, TOOL_FORMATS, choose_format
+from shaderlm.text.output.parser import OutputParser
+from shaderlm.text.output.transcript import CallArguments, CallStart, Content, Reasoning
+from shaderlm.text.output.value_types import typed_json
+from tests.support.output_cases import CASES, comparable, expected
+
+# Each template's format and reasoning opener, so that the cases also run where the templates are absent.
+FAMILIES = {
+    "Qwen-Qwen2.5-7B-Instruct.jinja": ("hermes", ""),
+    "Qwen-Qwen3-0.6B.jinja": ("hermes", "<think>"),
+    "Qwen3-Coder.jinja": ("qwen-xml", ""),
+    "Qwen3.5-4B.jinja": ("qwen-xml", "<think>"),
+    "MiniMax-M2.jinja": ("minimax", ""),
+    "google-gemma-4-31B-it.jinja": ("gemma4", ""),
+    "google-gemma-2-2b-it.jinja": ("hermes", ""),
+    "openai-gpt-oss-120b.jinja": ("harmony", ""),
+    "meta-llama-Llama-3.2-3B-Instruct.jinja": ("llama", ""),
+    "mistralai-Mistral-Nemo-Instruct-2407.jinja": ("mistral-nemo", ""),
+    "mistralai-Ministral-3-14B-Reasoning-2512.jinja": ("ministral", "[THINK]"),
+}
+TOOLS = {"note": {"properties": {"text": {"type": "string"}, "n": {"type": "integer"}}}}
+
+
+def family_format(template):
+    name, opener = FAMILIES[template]
+    return choose_format(opener, name)
+
+
+def parser_for(case):
+    opened = case["template"].startswith("MiniMax") or (
+        case["template"].startswith("Qwen3.5") and case["enable_thinking"] is not False
+    )
+    tools = {tool["function"]["name"]: tool["function"]["parameters"] for tool in case["tools"] or []}
+    return OutputParser(family_format(case["template"]), tools, "reasoning" if opened else "turn")
+
+
+def parse(parser, chunks, cut_off=False):
+    """Reasoning, content, and each call's name and argument text."""
+    events = [event for chunk in chunks for event in parser.feed(chunk)] + parser.end(cut_off)
+    starts = [event for event in events if isinstance(event, CallStart)]
+    assert [start.index for start in starts] == list(range(len(starts)))
+    pieces = [event for event in events if isinstance(event, CallArguments)]
+    return (
+        "".join(event.text for event in events if isinstance(event, Reasoning)),
+        "".join(event.text for event in events if isinstance(event, Content)),
+        [(start.name, "".join(piece.text for piece in pieces if piece.index == start.index)) for start in starts],
+    )
+
+
+def parse_either_way(name, text, cut_off=False, **options):
+    results = [parse(OutputParser(TOOL_FORMATS[name], TOOLS, **options), chunks, cut_off) for chunks in ([text], text)]
+    assert results[0] == results[1]
+    return results[0]
+
+
+def bursts(text, rng):
+    cuts = sorted(rng.choices(range(len(text) + 1), k=rng.randint(1, 12)))
+    return [text[start:stop] for start, stop in zip([0, *cuts], [*cuts, None], strict=True)]
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
+def test_case_whole_by_character_cut_anywhere_and_in_bursts(case):
+    text, rng = case["output"], random.Random(0)
+    reasoning, content, calls = whole = parse(parser_for(case), [text])
+    assert comparable(reasoning, content, [(name, json.loads(args)) for name, args in calls]) == expected(case)
+    halves = [[text[:at], text[at:]] for at in range(len(text) + 1)]
+    for chunks in [text, *halves, *(bursts(text, rng) for _ in range(20))]:
+        assert parse(parser_for(case), chunks) == whole, chunks
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case["tools"]], ids=lambda case: case["id"])
+def test_case_that_ends_early_gives_valid_json_or_a_prefix_of_it(case):
+    for at in range(len(case["output"])):
+        for _, arguments in parse(parser_for(case), [case["output"][:at]])[2]:
+            assert isinstance(json.loads(arguments), dict)
+        for _, arguments in parse(parser_for(case), [case["output"][:at]], cut_off=True)[2]:
+            assert isinstance(jiter.from_json(arguments.encode() or b"{", partial_mode=True), dict)
+
+
+@pytest.mark.parametrize("template", FAMILIES)
+def test_format_is_chosen_from_the_template(shared, template):
+    assert choose_format((shared / "templates" / template).read_text("utf-8")) == family_format(template)
+
+
+def test_unknown_format_is_refused_with_the_choices():
+    with pytest.raises(ShaderLMError, match=r"'yaml'.*hermes"):
+        choose_format("", "yaml")
+
+
+@pytest.mark.parametrize(
+    ("name", "beginning"),
+    [
+        ("hermes", '<tool_call>\n{"name": "note", "arguments": {"text": "a b'),
+        ("llama", '{"name": "note", "parameters": {"text": "a b'),
+        ("mistral-nemo", '[TOOL_CALLS][{"name": "note", "arguments": {"text": "a b'),
+        ("ministral", '[TOOL_CALLS]note[ARGS]{"text": "a b'),
+        ("harmony", '<|channel|>commentary to=functions.note<|message|>{"text": "a b'),
+        ("qwen-xml", "<tool_call>\n<function=note>\n<parameter=text>\na b"),
+        ("minimax", '<minimax:tool_call><invoke name="note"><parameter name="text">a b'),
+        ("gemma4", '<|tool_call>call:note{text:<|"|>a b'),
+    ],
+)
+def test_arguments_stream_as_they_arrive_and_a_cut_call_stays_unfinished(name, beginning):
+    parser = OutputParser(TOOL_FORMATS[name], TOOLS)
+    start, arguments = parser.feed(beginning)
+    assert (start.name, arguments.text.replace(": ", ":")) == ("note", '{"text":"a b')
+    assert parser.feed(" c") == [CallArguments(0, " c")]
+    assert parser.end(cut_off=True) == []
+    assert not parser.last_call_complete
+
+
+def test_optional_string_streams_once_it_cannot_be_null():
+    parser = OutputParser(TOOL_FORMATS["qwen-xml"], {"note": {"properties": {"text": {"type": ["string", "null"]}}}})
+    assert parser.feed("<tool_call><function=note><parameter=text>None")[-1].text == "{"
+    assert parser.feed(" of it")[-1].text == '"text": "None of it'
+
+
+@pytest.mark.parametrize(
+    ("body", "arguments", "content"),
+    [
+        (r'{"text": "\d+ \u12 \ud83d"}}', {"text": "\\d+ \\u12 \ufffd"}, ""),
+        ('{"n": 1,}}', {"n": 1}, ""),
+        ('{"n": [1, True, None]}', {"n": [1, True, None]}, ""),
+        ('{"n": {"m": 1}', {"n": {"m": 1}}, ""),
+        ('{"n": 1, "text": oops}}', {"n": 1}, ', "text": oops}}\n</tool_call>'),
+        ("null}", {}, ""),
+        ("[1]}", {"arguments": [1]}, ""),
+    ],
+)
+def test_a_named_call_stays_a_call_and_what_is_unusable_is_text(body, arguments, content):
+    _, text, [(name, written)] = parse_either_way(
+        "hermes", f'<tool_call>{{"name": "note", "arguments": {body}\n</tool_call>'
+    )
+    assert (name, json.loads(written), text) == ("note", arguments, content)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("hermes", '<tool_call>{"arguments": {}}</tool_call>'),
+        ("hermes", "<tool_call>{name: note}</tool_call>"),
+        ("llama", '{"name": "note"}'),
+        ("ministral", "[TOOL_CALLS] are how I call"),
+        ("mistral-nemo", "[TOOL_CALLS][1, 2]"),
+        ("gemma4", "<|tool_call>call: me maybe"),
+        ("qwen-xml", "<tool_call><function=\nnote>"),
+        ("harmony", "No header, and <|end|> amid it"),
+    ],
+)
+def test_what_proves_not_to_be_a_call_is_text(name, text):
+    assert parse_either_way(name, text) == ("", text, [])
+
+
+def test_forgotten_end_of_the_last_value():
+    text = "<tool_call>\n<function=note>\n<parameter=text>\nhi\n</function>\n</tool_call>"
+    assert parse_either_way("qwen-xml", text) == ("", "", [("note", '{"text": "hi"}')])
+
+
+def test_a_cut_makes_no_call_of_a_quoted_or_drafted_one():
+    quoted = "<function=note>\n<parameter=n>\n1\n</parameter>\n</function>\n</tool_call>"
+    _, _, [(_, arguments)] = parse_either_way("qwen-xml", f"<tool_call><function=note><parameter=text>{quoted}", True)
+    assert json.loads(arguments + '"}') == {"text": quoted}
+    draft = "<minimax:tool_call>" + '<invoke name="note"></invoke>'
+    assert parse_either_way("minimax", draft, True, start="reasoning") == (draft, "", [])
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("hermes", '<tool_call>{"name": "note"}</tool_call>\n' * 2),
+        ("mistral-nemo", '[TOOL_CALLS][{"name": "note"}, {"name": "note"}]'),
+        ("minimax", "<minimax:tool_call>" + '<invoke name="note"></invoke>' * 2),
+        ("minimax", "<think><minimax:tool_call>" + '<invoke name="note"></invoke>' * 2),
+    ],
+)
+def test_only_one_call_where_parallel_calls_are_off(name, text):
+    assert parse_either_way(name, text, parallel=False) == ("", "", [("note", "{}")])
+
+
+def test_whitespace_is_kept_where_the_text_goes_on():
+    assert parse_either_way("hermes", "\n a \n")[1] == "a"
+    assert parse_either_way("hermes", "\n a \n", cut_off=True)[1] == "a \n"
+    assert parse_either_way("hermes", "\n a \n", start="content")[1] == "\n a"
+    assert parse(OutputParser(None), "\n <think> \n")[1] == "\n <think> \n"
+
+
+def test_nesting_is_limited():
+    _, rest, [(_, arguments)] = parse_either_way("ministral", '[TOOL_CALLS]note[ARGS]{"n":' + "[" * 2000)
+    assert arguments.count("[") == arguments.count("]") == MAX_JSON_DEPTH - 1
+    assert len(rest) == 2000 - arguments.count("[")
+
+
+@pytest.mark.parametrize(
+    ("text", "types", "value"),
+    [
+        ("3.0", {"integer"}, 3),
+        ("3.5", {"integer"}, "3.5"),
+        ("1e999999999", {"integer"}, "1e999999999"),
+        ("007", {"integer"}, "007"),
+        ("NaN", set(), "NaN"),
+        ("[1]", {"object"}, "[1]"),
+        ("{1, 2}", {"array"}, "{1, 2}"),
+        ("__import__('os')", {"object"}, "__import__('os')"),
+        ("[" * 5000, {"array"}, "[" * 5000),
+        (r'{"re": "\d"}', {"object"}, {"re": "\\d"}),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_bare_values_are_typed(text, types, value):
+    assert typed_json(text, frozenset(types)) == json.dumps(value)
+
+
+FRAGMENTS = st.sampled_from(
+    sorted(
+        {case["output"][at : at + 45] for case in CASES for at in range(0, len(case["output"]), 45)}
+        | {case["output"][:60] for case in CASES}
+        | set('{}[]",:\\\n <')
+    )
+)
+
+
+@settings(max_examples=400, deadline=None, derandomize=True)
+@given(st.sampled_from(sorted(TOOL_FORMATS)), st.lists(FRAGMENTS, max_size=8), st.booleans(), st.booleans())
+def test_any_text_parses_the_same_however_it_is_cut(name, fragments, cut_off, parallel):
+    output_format = replace(TOOL_FORMATS[name], reasoning=TOOL_FORMATS[name].reasoning or THINK)
+    tools = {"tide_table": {}, "save_note": {"properties": {"title": {"type": "string"}}}}
+    text = "".join(fragments)
+    whole, *others = (
+        parse(OutputParser(output_format, tools, parallel=parallel), chunks, cut_off)
+        for chunks in ([text], text, fragments)
+    )
+    assert others == [whole, whole]
+    assert cut_off or all(isinstance(json.loads(arguments), dict) for _, arguments in whole[2])
