@@ -27,3 +27,11 @@ MAX_TEMPLATE_INTEGER_BITS = 4096
 MAX_IMPORTED_VOCABULARY = 1 << 21
 MAX_IMPORTED_LAYERS = 1024
 MAX_HUB_LISTING_PAGES = 20  # of 1,000 files each
+
+# Piped input and text files on the command line.
+MAX_TEXT_INPUT_BYTES = 64 << 20
+
+# JSON schemas, each on its own: one tool's parameters, or one response format.
+MAX_SCHEMA_CHARS = 1 << 20
+MAX_SCHEMA_STEPS = 1_000_000  # to read it: anyOf beside anyOf multiplies, and oneOf compares every pair of branches
+MAX_PATTERN_STATES = 2048  # in the automaton of one string's patterns and formats
