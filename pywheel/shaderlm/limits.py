@@ -35,3 +35,6 @@ MAX_TEXT_INPUT_BYTES = 64 << 20
 MAX_SCHEMA_CHARS = 1 << 20
 MAX_SCHEMA_STEPS = 1_000_000  # to read it: anyOf beside anyOf multiplies, and oneOf compares every pair of branches
 MAX_PATTERN_STATES = 2048  # in the automaton of one string's patterns and formats
+
+# The desktop app. The UI's own limits are in web/src/common/limits.ts.
+MAX_CHAT_BYTES = 256 << 20  # one chat, or one change to it
