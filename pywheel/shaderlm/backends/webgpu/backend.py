@@ -1,0 +1,117 @@
+"""Runs steps by replaying recorded programs."""
+
+import asyncio
+import math
+import time
+from collections.abc import Awaitable, Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shaderlm.backends.backend import DeviceInfo, never
+from shaderlm.backends.webgpu.attention import splits_for
+from shaderlm.backends.webgpu.device import Copy, Device, Event
+from shaderlm.backends.webgpu.pace import Pace
+from shaderlm.backends.webgpu.programs import Body, Head, Program, ProgramKey, Programs, Sampler
+from shaderlm.backends.webgpu.shapes import Shapes
+from shaderlm.backends.webgpu.step_data import pack_step, result_words, unpack_results
+from shaderlm.backends.webgpu.weights import Weights
+from shaderlm.graph.builder import Graph
+from shaderlm.graph.cache_layout import CacheType, page_bytes
+from shaderlm.graph.memory import row_stride
+from shaderlm.graph.step import Drawn, Step
+
+
+def bucket(count: int) -> int:
+    return 1 << (count - 1).bit_length()
+
+
+class WebGpuBackend:
+    def __init__(
+        self, gpu: Device, graph: Graph, weights: Weights, shapes: Shapes, cache_type: CacheType, pace: Pace
+    ) -> None:
+        self.gpu = gpu
+        self.device = DeviceInfo("webgpu", gpu.report.name, gpu.report.software)
+        self.programs = Programs(gpu, graph, weights, shapes, cache_type)
+        self.pace = pace
+        self._graph = graph
+        self._weights = weights
+        self._page_bytes = {cache: page_bytes(cache, cache_type) for cache in graph.caches}
+        self._pages = dict.fromkeys(graph.caches, 0)
+
+    @property
+    def step_tokens(self) -> int:
+        return self.pace.step_tokens
+
+    @property
+    def memory_bytes(self) -> int:
+        return self.gpu.counters.memory_bytes
+
+    def steps_ahead(self) -> int:
+        return self.pace.steps_ahead()
+
+    async def reserve(self, pages: int) -> None:
+        await self.programs.scratch("page", max(self._page_bytes.values(), default=0))
+        for cache, size in self._page_bytes.items():  # a layer at a time, so that little exists twice
+            if pages > self._pages[cache]:
+                grown = await self.gpu.allocate(pages * size)
+                if self._pages[cache]:
+                    self.gpu.copy([Copy(self.programs.buffer(cache), 0, grown, 0, self._pages[cache] * size)])
+                self.programs.replace(cache, grown)
+                self._pages[cache] = pages
+
+    def copy_page(self, source: int, target: int) -> None:
+        between, copies = self.programs.buffer("page"), []  # a buffer cannot be copied into itself
+        for cache, size in self._page_bytes.items():
+            buffer = self.programs.buffer(cache)
+            copies += [Copy(buffer, source * size, between, 0, size), Copy(between, 0, buffer, target * size, size)]
+        self.gpu.copy(copies)
+
+    async def prepare(self, step: Step) -> list[Program]:
+        """Queues the step's inputs, and returns the programs that compute it."""
+        data = pack_step(step, self._weights.angles.values())
+        await self.programs.scratch("step", max(bucket(data.nbytes), 64 << 10))
+        programs = await self.programs.get(self._keys(step))
+        self.gpu.write(self.programs.buffer("step"), 0, data)
+        return programs
+
+    async def submit(self, step: Step, abandoned: Callable[[], bool] = never) -> Awaitable[list[Drawn]] | None:
+        pieces = [piece for program in await self.prepare(step) for piece in program.pieces]
+        pieces_per_submit = math.ceil(len(pieces) / self.pace.submits_for(step))
+        started = time.perf_counter()
+        running: Event | None = None
+        while len(pieces) > pieces_per_submit:
+            queued = self.gpu.submit(pieces[:pieces_per_submit])
+            del pieces[:pieces_per_submit]
+            if running is not None:
+                await running.wait()
+            if abandoned():
+                return None
+            running = queued
+        size = 4 * len(step.draws) * result_words(step)
+        event = self.gpu.submit(pieces, self.programs.buffer("results") if size else None, size)
+        return asyncio.ensure_future(self._results(step, event, started))
+
+    async def read_outputs(self, rows: int) -> NDArray[np.float32]:
+        width = self._graph.output.width
+        data = await self.gpu.submit(read=self.programs.buffer("outputs"), size=4 * rows * row_stride(width)).wait()
+        return np.frombuffer(data, np.float32).reshape(rows, -1)[:, :width]
+
+    def close(self) -> None:
+        self.gpu.close()
+
+    def _keys(self, step: Step) -> list[ProgramKey]:
+        tokens = bucket(step.token_count)
+        longest = max(segment.start + len(segment.tokens) for segment in step.segments)
+        keys: list[ProgramKey] = [Body(tokens, splits_for(self.programs.shapes.attention, tokens, longest))]
+        if outputs := sum(segment.outputs for segment in step.segments):
+            keys.append(Head(bucket(outputs)))
+        if step.draws:
+            adjusts = any(draw.adjustments is not None or draw.mask is not None for draw in step.draws)
+            keys.append(Sampler(bucket(outputs), adjusts, any(draw.top_logprobs is not None for draw in step.draws)))
+        return keys
+
+    async def _results(self, step: Step, event: Event, started: float) -> list[Drawn]:
+        data = await event.wait()
+        self.pace.observe(step, started, time.perf_counter())
+        return unpack_results(step, data, self._graph.output.width)

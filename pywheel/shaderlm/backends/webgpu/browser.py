@@ -1,0 +1,109 @@
+"""The device on `navigator.gpu`. Its JavaScript half is `web/src/gpu.ts`, so that a step is one call."""
+
+import json
+import time
+from collections.abc import Awaitable, Sequence
+from typing import Any
+
+import numpy as np
+import shaderlm_gpu
+from numpy.typing import NDArray
+from pyodide.ffi import JsException, to_js
+
+from shaderlm.backends.webgpu.device import (
+    BINDING_TYPES,
+    MAX_BINDING_BYTES,
+    Access,
+    Adapter,
+    AdapterReport,
+    Buffer,
+    Copy,
+    Device,
+    Dispatch,
+    Pipeline,
+    Recording,
+)
+from shaderlm.errors import DeviceError, OutOfMemoryError
+
+
+async def _result(promise: Awaitable[Any]) -> Any:
+    try:
+        return await promise
+    except JsException as error:
+        kind = OutOfMemoryError if error.name == "OutOfMemoryError" else DeviceError
+        raise kind(f"The GPU failed: {' '.join(error.message.split())}") from None
+
+
+class BrowserDevice(Device):
+    """Handles are numbers that the JavaScript side looks up, which cross the boundary far faster than objects."""
+
+    subgroup_directive = "enable subgroups;"
+
+    def __init__(self, report: AdapterReport, device: Any) -> None:
+        super().__init__(report)
+        self._device = device
+
+    async def _allocate(self, size: int) -> Any:
+        return await _result(self._device.allocate(size))
+
+    def _free(self, buffer: Buffer) -> None:
+        self._device.free(buffer.handle)
+
+    def _write(self, buffer: Buffer, offset: int, data: NDArray[np.uint8]) -> None:
+        self._device.write(buffer.handle, offset, data.data)
+
+    async def _compile(self, source: str, access: tuple[Access, ...]) -> Pipeline:
+        types = to_js([BINDING_TYPES[kind] for kind in access])
+        return Pipeline(await _result(self._device.compile(source, types)), access)
+
+    def _record(self, dispatches: Sequence[Dispatch]) -> Any:
+        entries = [
+            (item.pipeline.handle, [buffer.handle for buffer in item.buffers], item.bound_sizes(), item.grid)
+            for item in dispatches
+        ]
+        return self._device.record(json.dumps(entries))
+
+    def _submit(self, recordings: Sequence[Recording], read: Buffer | None, size: int) -> Awaitable[bytes]:
+        started = time.perf_counter()
+        promise = self._device.submit(read.handle if read else None, size, *(item.handle for item in recordings))
+        self.counters.encode_seconds += time.perf_counter() - started
+        return self._collect(promise)
+
+    async def _collect(self, promise: Awaitable[Any]) -> bytes:
+        return bytes((await _result(promise)).to_bytes())
+
+    def copy(self, copies: Sequence[Copy]) -> None:
+        entries = [(c.source.handle, c.source_offset, c.target.handle, c.target_offset, c.size) for c in copies]
+        self._device.copy(json.dumps(entries))
+
+    async def time_each(self, recording: Recording) -> list[float]:
+        return list(await _result(self._device.timeEach(recording.handle)))
+
+    async def read_note(self, name: str) -> str | None:
+        note: str | None = await shaderlm_gpu.readNote(name)
+        return note
+
+    async def write_note(self, name: str, text: str) -> None:
+        await shaderlm_gpu.writeNote(name, text)
+
+    def close(self) -> None:
+        self._device.close()
+
+
+class BrowserAdapter:
+    def __init__(self, found: dict[str, Any]) -> None:
+        binding_bytes = min(found["bindingBytes"], MAX_BINDING_BYTES)
+        features = frozenset(found["features"])
+        self.report = AdapterReport(
+            found["name"], "browser", found["driver"], found["software"], features, binding_bytes
+        )
+
+    async def open(self, report: AdapterReport) -> Device:
+        return BrowserDevice(
+            report, await _result(shaderlm_gpu.open(to_js(list(report.features)), report.binding_bytes))
+        )
+
+
+async def browser_adapters() -> list[Adapter]:
+    found = await _result(shaderlm_gpu.describeAdapter())
+    return [BrowserAdapter(found.to_py())] if found else []

@@ -1,0 +1,55 @@
+"""Estimates how long steps take, to cut long ones and to keep enough short ones in flight."""
+
+import math
+
+from shaderlm.backends.webgpu.shapes import Role, role_of
+from shaderlm.graph import ops
+from shaderlm.graph.builder import Graph
+from shaderlm.graph.step import MAX_STEPS_IN_FLIGHT, Step
+
+SUBMIT_SECONDS = 1.0  # Windows resets a GPU that is busy for about two
+STEP_SECONDS = 2.0  # what a prefill chunk may cost a stream that shares its step
+STEP_TOKENS = (32, 512)
+SMOOTHING = 0.5
+
+
+class Pace:
+    def __init__(
+        self, graph: Graph, seconds_per_product: dict[Role, float], round_trip: float, step_tokens: int | None = None
+    ) -> None:
+        """`seconds_per_product` is a first guess at one multiplication's cost; `round_trip` is an empty submit's."""
+        self._costs = dict(seconds_per_product)
+        self._round_trip = round_trip
+        self._token_products = _products(graph.body)
+        self._output_products = _products(graph.head)
+        self._key_products = sum(2 * node.width for node in graph.body if isinstance(node.op, ops.Attention))
+        self._last_end = 0.0
+        self._last_seconds = math.inf
+        affordable = STEP_SECONDS / max(self._costs["prefill"] * self._token_products, 1e-9)
+        self.step_tokens = step_tokens or 2 ** int(math.log2(min(max(affordable, STEP_TOKENS[0]), STEP_TOKENS[1])))
+
+    def submits_for(self, step: Step) -> int:
+        return max(1, round(self._work(step) * self._costs[role_of(step.token_count)] / SUBMIT_SECONDS))
+
+    def steps_ahead(self) -> int:
+        # Firefox reports finished work on a timer of 100 ms, in which a GPU can do many steps.
+        return min(2 + int(self._round_trip / self._last_seconds), MAX_STEPS_IN_FLIGHT)
+
+    def observe(self, step: Step, submitted: float, ended: float) -> None:
+        seconds = max(ended - max(submitted, self._last_end), 1e-6)
+        self._last_end = ended
+        role, work = role_of(step.token_count), self._work(step)
+        # A stall, such as a driver compiling a kernel, must not have the next steps cut to pieces.
+        self._costs[role] += SMOOTHING * (min(seconds / work, 4 * self._costs[role]) - self._costs[role])
+        self._last_seconds = self._costs[role] * work
+
+    def _work(self, step: Step) -> int:
+        return 1 + sum(
+            len(part.tokens) * (self._token_products + self._key_products * (part.start + len(part.tokens) // 2))
+            + part.outputs * self._output_products
+            for part in step.segments
+        )
+
+
+def _products(nodes: tuple[ops.Node, ...]) -> int:
+    return sum(node.width * node.inputs[0].width for node in nodes if isinstance(node.op, ops.Linear))

@@ -1,0 +1,174 @@
+"""Builds and keeps the recorded programs of a graph: one for each bucket of a step's size."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from shaderlm.backends.webgpu.attention import lower_attention, lower_quantized_store, partials_bytes
+from shaderlm.backends.webgpu.context import Context
+from shaderlm.backends.webgpu.device import STORAGE_BINDINGS, UNIFORM_BYTES, Buffer, Device, Dispatch, Recording
+from shaderlm.backends.webgpu.launch import Launch, LaunchBuilder, ceil_div
+from shaderlm.backends.webgpu.products import lower_embed, lower_projection
+from shaderlm.backends.webgpu.rows import CPU_THREADS, GPU_THREADS, lower_output_rows, lower_row_pass
+from shaderlm.backends.webgpu.shapes import Matvec, Shapes, role_of
+from shaderlm.backends.webgpu.templates import render
+from shaderlm.backends.webgpu.weights import Weights
+from shaderlm.graph import ops
+from shaderlm.graph.builder import Graph
+from shaderlm.graph.cache_layout import CacheType
+from shaderlm.graph.fusion import FusionRules, Group, Projection, RowPass, fuse
+from shaderlm.graph.memory import plan_memory, row_stride
+from shaderlm.graph.step import CELLS, MAX_OUTPUTS, MAX_TOP_LOGPROBS
+
+PIECE_LAUNCHES = 8  # about a layer: a long step is cut into submits only between pieces
+
+
+@dataclass(frozen=True)
+class Body:
+    tokens: int
+    splits: int
+
+
+@dataclass(frozen=True)
+class Head:
+    rows: int
+
+
+@dataclass(frozen=True)
+class Sampler:
+    rows: int
+    adjusts: bool
+    logprobs: bool
+
+
+ProgramKey = Body | Head | Sampler
+
+
+@dataclass(frozen=True)
+class Program:
+    launches: list[Launch]
+    pieces: list[Recording]
+
+
+class Programs:
+    """Owns every buffer but the weights. Programs share them, and one that grows has them all recorded anew."""
+
+    def __init__(self, device: Device, graph: Graph, weights: Weights, shapes: Shapes, cache_type: CacheType) -> None:
+        self.shapes = shapes
+        self._device = device
+        self._graph = graph
+        self._weights = weights
+        self._cache_type = cache_type
+        self._buffers: dict[object, Buffer] = {}
+        self._programs: dict[ProgramKey, Program] = {}
+
+    def buffer(self, name: object) -> Buffer:
+        return self._buffers[name]
+
+    def replace(self, name: object, buffer: Buffer) -> None:
+        if name in self._buffers:
+            self._device.free(self._buffers[name])
+            self._programs.clear()
+        self._buffers[name] = buffer
+
+    async def scratch(self, name: object, size: int) -> Buffer:
+        """A buffer of at least this size, whose contents need not outlive a step."""
+        if name not in self._buffers or self._buffers[name].size < size:
+            self.replace(name, await self._device.allocate(size))
+        return self._buffers[name]
+
+    async def get(self, keys: Sequence[ProgramKey]) -> list[Program]:
+        while missing := [key for key in keys if key not in self._programs]:  # building one may outdate another
+            launches = await self._lower(missing[0])
+            self._programs[missing[0]] = await self._record(launches)
+        return [self._programs[key] for key in keys]
+
+    def close(self) -> None:
+        for buffer in self._buffers.values():
+            self._device.free(buffer)
+        self._buffers.clear()
+        self._programs.clear()
+
+    async def _record(self, launches: list[Launch]) -> Program:
+        device = self._device
+        kernels = list(dict.fromkeys(launch.kernel for launch in launches))
+        compiling = [
+            device.compile(render(kernel, device.subgroup_directive), tuple(item.access for item in kernel.bindings))
+            for kernel in kernels
+        ]
+        pipelines = dict(zip(kernels, await asyncio.gather(*compiling), strict=True))
+        dispatches = [Dispatch(pipelines[launch.kernel], launch.buffers, launch.grid) for launch in launches]
+        starts = range(0, len(dispatches), PIECE_LAUNCHES)
+        return Program(launches, [device.record(dispatches[start : start + PIECE_LAUNCHES]) for start in starts])
+
+    async def _lower(self, key: ProgramKey) -> list[Launch]:
+        await self.scratch("step", UNIFORM_BYTES)
+        await self.scratch("cells", 4 * CELLS)
+        if isinstance(key, Sampler):
+            return await self._lower_sampler(key)
+        graph, is_body = self._graph, isinstance(key, Body)
+        nodes, result = (graph.body, graph.hidden) if is_body else (graph.head, graph.output)
+        rows, splits = (key.tokens, key.splits) if isinstance(key, Body) else (key.rows, 1)
+        role = role_of(rows)
+        fold_norms = role != "prefill" and isinstance(self.shapes.products[role], Matvec)
+        rules = FusionRules(fold_norms, self._cache_type == "f16", self._weights.is_split, STORAGE_BINDINGS)
+        groups = fuse(nodes, result, rules)
+
+        values = {} if is_body else {graph.hidden: self._buffers["body", 0, graph.hidden.width]}
+        for node, slot in plan_memory(groups, result).items():
+            name = ("body" if is_body else "head", slot, node.width) if is_body or slot else "outputs"
+            values[node] = await self.scratch(name, 4 * rows * row_stride(node.width))
+        sizes = [partials_bytes(node, node.op.cache) for node in graph.body if isinstance(node.op, ops.Attention)]
+        context = Context(
+            rows,
+            "step.tokens" if is_body else "step.outputs",
+            splits,
+            self.shapes,
+            self._weights,
+            values,
+            {cache: self._buffers[cache] for cache in graph.caches},
+            self._cache_type,
+            self._buffers["step"],
+            self._buffers["cells"],
+            await self.scratch("partials", max(sizes, default=0)),
+        )
+        return [launch for group in groups for launch in _lower_group(group, context)]
+
+    async def _lower_sampler(self, key: Sampler) -> list[Launch]:
+        vocab = self._graph.output.width
+        logits = scores = self._buffers["outputs"]
+        results = await self.scratch("results", 4 * MAX_OUTPUTS * (2 + 2 * MAX_TOP_LOGPROBS))
+        threads = GPU_THREADS if self.shapes.cooperative else CPU_THREADS
+        launches = []
+
+        def add(template: str, *, reads: dict[str, tuple[Buffer, str]], writes: dict[str, tuple[Buffer, str]]) -> None:
+            builder = LaunchBuilder()
+            builder.bind("step", self._buffers["step"], "uniform", "Step")
+            for name, (buffer, element) in {"words": (self._buffers["step"], "u32"), **reads, **writes}.items():
+                builder.bind(name, buffer, "write" if name in writes else "read", element)
+            launches.append(builder.launch(template, key.rows, vocab=vocab, quads=ceil_div(vocab, 4), threads=threads))
+
+        cells = self._buffers["cells"], "i32"
+        if key.adjusts:  # into a copy, since logprobs are those of the raw logits
+            scores = await self.scratch("scores", logits.size)
+            add("adjust", reads={"logits": (logits, "vec4f"), "cells": cells}, writes={"scores": (scores, "f32")})
+        add("sample", reads={"scores": (scores, "vec4f")}, writes={"cells": cells, "results": (results, "i32")})
+        if key.logprobs:
+            add("logprobs", reads={"logits": (logits, "vec4f")}, writes={"results": (results, "i32")})
+        return launches
+
+
+def _lower_group(group: Group, context: Context) -> list[Launch]:
+    if isinstance(group, Projection):
+        return lower_projection(group, context)
+    if isinstance(group, RowPass):
+        return [lower_row_pass(group, context)]
+    match op := group.node.op:
+        case ops.Embed():
+            return lower_embed(group.node, op.table, context)
+        case ops.Attention():
+            return lower_attention(group.node, op, context)
+        case ops.Store():
+            return [lower_quantized_store(group.node, op, context)]
+        case _:
+            return [lower_output_rows(group.node, context)]

@@ -1,0 +1,104 @@
+"""The shapes that the hot kernels come in, and which of them are worth trying on an adapter."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from shaderlm.backends.webgpu.device import AdapterReport, Feature
+
+Role = Literal["decode", "few", "prefill"]
+FEW_TOKENS = 8
+
+
+def role_of(tokens: int) -> Role:
+    return "decode" if tokens == 1 else "few" if tokens <= FEW_TOKENS else "prefill"
+
+
+@dataclass(frozen=True)
+class Matvec:
+    """Each thread multiplies `rows` rows by `tokens` tokens in registers.
+
+    On a GPU, `lanes` neighbours read one stretch of a row together and `slices` such teams share the row. With one of
+    each there is no barrier, which is what a CPU adapter needs.
+    """
+
+    rows: int
+    teams: int  # a workgroup has this many sets of rows
+    lanes: int = 1
+    slices: int = 1
+    tokens: int = FEW_TOKENS  # at most
+    uniform_input: bool = False
+    subgroups: bool = False
+    dot4: bool = False
+
+    @property
+    def features(self) -> tuple[Feature, ...]:
+        wanted: dict[Feature, bool] = {"subgroups": self.subgroups, "dot4": self.dot4}
+        return tuple(feature for feature, used in wanted.items() if used)
+
+
+@dataclass(frozen=True)
+class Matmul:
+    """A workgroup unpacks a tile of `rows` by `tokens` into shared memory; each thread keeps a block of it."""
+
+    rows: int
+    tokens: int
+    thread_rows: int
+    thread_tokens: int
+    f16: bool = False  # the weights' tile holds halves
+
+    @property
+    def features(self) -> tuple[Feature, ...]:
+        return ("f16",) if self.f16 else ()
+
+
+@dataclass(frozen=True)
+class AttentionShape:
+    tiled: bool  # threads share each tile of keys through workgroup memory; otherwise each works alone
+    queries: int  # tokens x heads that a workgroup (tiled) or a thread keeps at once, at most
+    keys_per_split: int  # a longer context is split among workgroups or threads, and merged afterwards
+
+    features: tuple[Feature, ...] = ()
+
+
+ProductShape = Matvec | Matmul
+
+_COOPERATIVE = [
+    Matvec(rows=4, teams=4, lanes=8, slices=4),
+    Matvec(rows=2, teams=4, lanes=8, slices=4),
+    Matvec(rows=4, teams=2, lanes=32, slices=1),
+    Matvec(rows=4, teams=4, lanes=8, slices=4, subgroups=True),
+    Matvec(rows=4, teams=4, lanes=16, slices=1, subgroups=True),
+    Matvec(rows=8, teams=4, lanes=8, slices=4, subgroups=True, dot4=True),
+]
+# The first of each list needs no optional feature. It is the baseline.
+GPU_PRODUCTS: dict[Role, list[ProductShape]] = {
+    "decode": [*_COOPERATIVE],
+    "few": [_COOPERATIVE[1], replace(_COOPERATIVE[0], tokens=4), _COOPERATIVE[3], Matmul(32, 8, 2, 2)],
+    "prefill": [Matmul(64, 64, 4, 4), Matmul(64, 64, 8, 8), Matmul(64, 64, 8, 4, f16=True), Matmul(32, 32, 4, 4)],
+}
+CPU_PRODUCTS: dict[Role, list[ProductShape]] = {
+    "decode": [Matvec(rows=4, teams=8), Matvec(rows=8, teams=8, uniform_input=True)],
+    "few": [Matvec(rows=4, teams=8)],
+    "prefill": [Matvec(rows=4, teams=8)],
+}
+GPU_ATTENTION = AttentionShape(tiled=True, queries=16, keys_per_split=128)
+CPU_ATTENTION = AttentionShape(tiled=False, queries=4, keys_per_split=16)
+
+
+@dataclass(frozen=True)
+class Shapes:
+    """One choice for each kernel."""
+
+    products: dict[Role, ProductShape]
+    attention: AttentionShape
+    cooperative: bool  # whether threads share a row of a norm
+
+
+def product_candidates(report: AdapterReport, role: Role) -> list[ProductShape]:
+    shapes = (CPU_PRODUCTS if report.software else GPU_PRODUCTS)[role]
+    return [shape for shape in shapes if report.features.issuperset(shape.features)]
+
+
+def baseline_shapes(software: bool) -> Shapes:
+    products = {role: shapes[0] for role, shapes in (CPU_PRODUCTS if software else GPU_PRODUCTS).items()}
+    return Shapes(products, CPU_ATTENTION if software else GPU_ATTENTION, cooperative=not software)

@@ -1,0 +1,86 @@
+"""Packs a step into the one buffer that is written for it. `wgsl/step.wgsl` declares the same layout."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shaderlm.graph.rotary import RotaryAngles
+from shaderlm.graph.step import MAX_STEPS_IN_FLIGHT, PAGE_TOKENS, Draw, Drawn, Step
+
+HEADER_WORDS = 8
+TOKEN_WORDS = 8
+DRAW = np.dtype(
+    [
+        *((name, "<u4") for name in ("cell", "top_k", "key_low", "key_high")),
+        *((name, "<f4") for name in ("temperature", "top_p", "min_p", "presence", "frequency", "repetition")),
+        *((name, "<i4") for name in ("top_logprobs", "mask", "mask_words", "adjustments", "adjusted", "pending")),
+        ("pending_cells", "<u4", MAX_STEPS_IN_FLIGHT),
+    ]
+)
+
+
+class _Words:
+    def __init__(self, start: int) -> None:
+        self.pieces: list[NDArray[Any]] = []
+        self.end = start
+
+    def add(self, array: NDArray[Any]) -> int:
+        """Returns where the array starts."""
+        self.pieces.append(array.reshape(-1).view(np.int32))
+        self.end += self.pieces[-1].size
+        return self.end - self.pieces[-1].size
+
+
+def result_words(step: Step) -> int:
+    """Each draw's result is its token, its logprob and then the top ids and logprobs."""
+    return 2 + 2 * max((draw.top_logprobs or 0 for draw in step.draws), default=0)
+
+
+def pack_step(step: Step, tables: Iterable[RotaryAngles]) -> NDArray[np.int32]:
+    count, outputs = step.token_count, step.output_rows()
+    words = _Words(HEADER_WORDS + TOKEN_WORDS * count)
+    positions = np.array([part.start + index for part in step.segments for index in range(len(part.tokens))])
+    angles = [table.at(positions) for table in tables]
+    angles_at = words.add(np.concatenate(angles, axis=1)) // 2 if angles else 0
+    draws_at = words.add(np.array([_pack_draw(draw, words) for draw in step.draws], DRAW))
+
+    head = [count, len(outputs), angles_at, draws_at, result_words(step), 0, 0, 0]
+    for segment in step.segments:
+        table = words.add(np.array(segment.pages, np.int32))
+        for index, token in enumerate(segment.tokens):
+            page, place = divmod(segment.start + index, PAGE_TOKENS)
+            slot = segment.pages[page] * PAGE_TOKENS + place
+            head += (token, slot, segment.start + index + 1, table, index, len(segment.tokens) - index, 0, 0)
+    for index, row in enumerate(outputs):
+        head[HEADER_WORDS + TOKEN_WORDS * index + 6] = row
+    return np.concatenate([np.array(head, np.int32), *words.pieces])
+
+
+def _pack_draw(draw: Draw, words: _Words) -> tuple[object, ...]:
+    mask = (-1, 0) if draw.mask is None else (words.add(draw.mask), len(draw.mask))
+    penalties, adjustments, pending = (0.0, 0.0, 1.0), (0, 0), []
+    if (adjust := draw.adjustments) is not None:
+        penalties, pending = (adjust.presence, adjust.frequency, adjust.repetition), list(adjust.pending_cells)
+        adjustments = words.add(adjust.tokens), len(adjust.tokens)
+        words.add(adjust.counts)
+        words.add(adjust.biases)
+    top_logprobs = -1 if draw.top_logprobs is None else draw.top_logprobs
+    choice = draw.cell, draw.top_k, *draw.noise_key, draw.temperature, draw.top_p, draw.min_p
+    cells = pending + [0] * (MAX_STEPS_IN_FLIGHT - len(pending))
+    return *choice, *penalties, top_logprobs, *mask, *adjustments, len(pending), cells
+
+
+def unpack_results(step: Step, data: bytes, vocab_size: int) -> list[Drawn]:
+    rows = np.frombuffer(data, np.int32).reshape(len(step.draws), result_words(step))
+    results = []
+    for draw, row in zip(step.draws, rows, strict=True):
+        token = int(row[0])
+        if draw.top_logprobs is None or token < 0:
+            results.append(Drawn(token))
+        else:
+            used = row[: 2 + 2 * min(draw.top_logprobs, vocab_size)]
+            ids, logprobs = used[0::2].tolist(), used.view(np.float32)[1::2].tolist()
+            results.append(Drawn(token, logprobs[0], tuple(zip(ids[1:], logprobs[1:], strict=True))))
+    return results

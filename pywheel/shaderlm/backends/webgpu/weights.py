@@ -1,0 +1,120 @@
+"""Streams a graph's weights to the device, where they stay quantized."""
+
+import asyncio
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from shaderlm.backends.webgpu.device import Buffer, Device, Event
+from shaderlm.errors import DeviceError
+from shaderlm.graph.builder import Graph
+from shaderlm.graph.rotary import Rotary, RotaryAngles, load_angles
+from shaderlm.progress import OnProgress, Progress
+from shaderlm.weights.formats import FORMATS, PLANE_ALIGNMENT, read_floats
+from shaderlm.weights.model_file import TensorInfo
+
+READ_BYTES = 8 << 20
+QUEUED_BYTES = 64 << 20  # the driver holds a copy of each upload until it has run
+ROW_ALIGNMENT = 4  # keeps every plane's piece on a word boundary, and pairs of rows together
+
+
+@dataclass(frozen=True)
+class Part:
+    """Consecutive rows of a matrix in one buffer."""
+
+    buffer: Buffer
+    first_row: int
+    rows: int
+    planes: tuple[int, ...]  # offsets in bytes
+
+
+@dataclass
+class Weights:
+    matrices: dict[TensorInfo, list[Part]] = field(default_factory=dict)
+    vectors: dict[TensorInfo, Buffer] = field(default_factory=dict)
+    angles: dict[Rotary, RotaryAngles] = field(default_factory=dict)
+
+    def is_split(self, tensor: TensorInfo) -> bool:
+        return len(self.matrices[tensor]) > 1
+
+
+@dataclass(frozen=True)
+class _Piece:
+    tensor: TensorInfo
+    part: Part
+    start: int  # rows, counted in the part
+    stop: int
+
+    def read(self) -> "asyncio.Future[bytes]":
+        first = self.part.first_row
+        return asyncio.ensure_future(self.tensor.read_rows(first + self.start, first + self.stop))
+
+
+async def upload_weights(device: Device, graph: Graph, on_progress: OnProgress) -> Weights:
+    # Allocating everything first refuses a model that is too large before any of it is read.
+    parts = await asyncio.gather(*(_allocate(device, tensor) for tensor in graph.matrices))
+    vectors = await asyncio.gather(*(_upload_vector(device, tensor) for tensor in graph.vectors))
+    weights = Weights(
+        dict(zip(graph.matrices, parts, strict=True)),
+        dict(zip(graph.vectors, vectors, strict=True)),
+        {rotary: await load_angles(rotary) for rotary in graph.rotaries},
+    )
+    await _upload_pieces(device, list(_pieces(weights)), on_progress)
+    return weights
+
+
+async def _upload_vector(device: Device, tensor: TensorInfo) -> Buffer:
+    buffer = await device.allocate(4 * tensor.shape[-1])
+    device.write(buffer, 0, np.asarray(await read_floats(tensor)))
+    return buffer
+
+
+async def _allocate(device: Device, tensor: TensorInfo) -> list[Part]:
+    layout, width = FORMATS[tensor.type], tensor.shape[-1]
+    room = device.report.binding_bytes - PLANE_ALIGNMENT * len(layout.fields)
+    most_rows = room // (layout.blocks_per_row(width) * layout.block_bytes) // ROW_ALIGNMENT * ROW_ALIGNMENT
+    if most_rows < 1:
+        raise DeviceError(f"The rows of {tensor.name} are too long for this device.")
+    parts = []
+    for first_row in range(0, tensor.rows, most_rows):
+        rows = min(most_rows, tensor.rows - first_row)
+        *planes, size = layout.plane_offsets(rows, width)
+        parts.append(Part(await device.allocate(size), first_row, rows, tuple(planes)))
+    return parts
+
+
+def _pieces(weights: Weights) -> Iterator[_Piece]:
+    for tensor, parts in weights.matrices.items():
+        rows = max(1, READ_BYTES // tensor.row_bytes // ROW_ALIGNMENT) * ROW_ALIGNMENT
+        for part in parts:
+            yield from (_Piece(tensor, part, at, min(at + rows, part.rows)) for at in range(0, part.rows, rows))
+
+
+async def _upload_pieces(device: Device, pieces: list[_Piece], on_progress: OnProgress) -> None:
+    total = sum((piece.stop - piece.start) * piece.tensor.row_bytes for piece in pieces)
+    done = flushed = 0
+    uploading: Event | None = None
+    reading = pieces[0].read()
+    try:
+        for index, piece in enumerate(pieces):
+            data = await reading
+            if index + 1 < len(pieces):
+                reading = pieces[index + 1].read()
+                await asyncio.sleep(0)  # lets the read begin, so that it overlaps the upload
+            _write_piece(device, piece, data)
+            done += len(data)
+            if done - flushed >= QUEUED_BYTES:
+                if uploading is not None:
+                    await uploading.wait()
+                uploading, flushed = device.submit(), done
+            on_progress(Progress("load", piece.tensor.source.name, done, total))
+    finally:
+        reading.cancel()
+    await device.synchronize()
+
+
+def _write_piece(device: Device, piece: _Piece, data: bytes) -> None:
+    rows = piece.stop - piece.start
+    for offset, plane in zip(piece.part.planes, FORMATS[piece.tensor.type].split_planes(data, rows), strict=True):
+        device.write(piece.part.buffer, offset + piece.start * (plane.size // rows), plane)

@@ -1,0 +1,25 @@
+{# Copies each token's row of one part of the embedding table; a thread unpacks a unit. #}
+{% import "matrix.wgsl" as reader %}
+{% include "step.wgsl" %}
+
+{{ reader.common() }}
+{{ reader.declare(matrix) }}
+
+@compute @workgroup_size(32)
+fn main(@builtin(global_invocation_id) thread: vec3u) {
+  let unit = thread.x;
+  let token = thread.y;
+  if (unit >= {{ matrix.units }}u || token >= step.tokens) { return; }
+  var id = step.token[token].id;
+  if (id < 0) { id = max(cells[~id], 0); }
+  let row = u32(id) - {{ matrix.first_row }}u;
+  if (row >= {{ matrix.rows }}u) { return; }
+
+  let weights = {{ matrix.name }}_unit(row, unit);
+  let runs = {{ matrix.name }}_runs(unit);
+  {% for run in range(2) %}{% for j in range(4) %}
+  if (runs[{{ run }}] + {{ j }}u < {{ quads }}u) {
+    output[token * {{ quads }}u + runs[{{ run }}] + {{ j }}u] = {{ reader.quad(matrix, "weights", run, j) }};
+  }
+  {% endfor %}{% endfor %}
+}

@@ -1,0 +1,39 @@
+{# What a fused kernel does with each pair of columns once its products or its norm are known; see epilogue.py. #}
+
+{% macro common() %}
+fn activate_sigmoid(x: vec2f) -> vec2f { return 1.0 / (1.0 + exp(min(-x, vec2f(80.0)))); }
+fn activate_silu(x: vec2f) -> vec2f { return x * activate_sigmoid(x); }
+fn activate_gelu(x: vec2f) -> vec2f { return x * activate_sigmoid(1.5957691216 * (x + 0.044715 * x * x * x)); }
+// tanh itself overflows on some GPUs.
+fn activate_tanh(x: vec2f) -> vec2f { return tanh(clamp(x, vec2f(-10.0), vec2f(10.0))); }
+{% endmacro %}
+
+{% macro declare(name, e) %}
+// The columns that a pair of results is computed from.
+fn {{ name }}_columns(pair: u32) -> vec2u {
+  {% if e.turn and e.turn.split_pairs %}
+  let place = pair % {{ e.turn.head_pairs }}u;
+  if (place < {{ e.turn.split_pairs }}u) {
+    return 2u * pair - place + vec2u(0u, {{ e.turn.split_pairs }}u);
+  }
+  {% endif %}
+  return 2u * pair + vec2u(0u, 1u);
+}
+
+fn {{ name }}_finish(token: u32, pair: u32{% for s in range(e.sources) %}, s{{ s }}: vec2f{% endfor %}) {
+  let columns = {{ name }}_columns(pair);
+  var result = {{ e.value }};
+  {% if e.turn %}
+  let turn = angles[step.angles + token * {{ e.turn.table_width }}u + {{ e.turn.table }}u + pair % {{ e.turn.head_pairs }}u];
+  result = result.x * turn + result.y * vec2f(-turn.y, turn.x);
+  {% endif %}
+  {% if e.cache_offset is none %}
+  let at = token * {{ e.stride }}u + 2u * pair;
+  {{ e.target }}[at] = result.x;
+  {{ e.target }}[at + 1u] = result.y;
+  {% else %}
+  let halves = pack2x16float(clamp(result, vec2f(-65504.0), vec2f(65504.0)));
+  {{ e.target }}[step.token[token].slot * {{ e.stride }}u + {{ e.cache_offset }}u + pair] = halves;
+  {% endif %}
+}
+{% endmacro %}

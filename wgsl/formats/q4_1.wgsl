@@ -1,0 +1,7 @@
+{% import "formats/planes.wgsl" as plane %}
+{% set offsets = true %}
+{% macro unit(m) %}
+  let quants = {{ plane.quad(m, "quants", "at") }};
+  let halves = {{ plane.word(m, "scale_and_offset", "at") }};
+  return Quants(low_nibbles(quants), high_nibbles(quants), vec2f(exact_half(halves)), vec2f(exact_half(halves >> 16u)));
+{% endmacro %}

@@ -1,0 +1,193 @@
+{# Products with a few tokens at a time, accumulated in registers. `Matvec` in shapes.py explains the shape.
+   A folded norm needs no pass of its own: its weight multiplies the input as that is read, and its scale the sums. #}
+{% import "matrix.wgsl" as matrix %}
+{% include "projection.wgsl" %}
+
+{% set tokens = range(shape.tokens) %}
+{% set sharers = shape.lanes * shape.slices %}
+{% set writers = shape.slices if shape.subgroups else sharers %}
+{% set threads = sharers * shape.teams %}
+{% set most = namespace(sums=0) %}
+{% for product in products %}
+  {% set most.sums = [most.sums, 2 * product.pairs * product.matrices | length + 1] | max %}
+{% endfor %}
+
+{% if sharers > 1 %}
+var<workgroup> shares: array<array<array<array<f32, {{ shape.teams }}>, {{ writers }}>, {{ most.sums }}>, {{ shape.tokens }}>;
+
+fn total(token: u32, sum: u32, team: u32) -> f32 {
+  var result = 0.0;
+  for (var writer = 0u; writer < {{ writers }}u; writer++) {
+    result += shares[token][sum][writer][team];
+  }
+  return result;
+}
+{% endif %}
+
+{% if shape.dot4 %}
+// Sixteen inputs as two sets of bytes. The second holds what the first rounded off, so the error is 2^-15.
+struct Digits { coarse: vec4u, fine: vec4u, step: f32 }
+
+fn to_digits(a: vec4f, b: vec4f, c: vec4f, d: vec4f) -> Digits {
+  let tops = max(max(abs(a), abs(b)), max(abs(c), abs(d)));
+  let size = max(max(max(tops.x, tops.y), max(tops.z, tops.w)), 1e-30) / 127.0;
+  var digits = Digits(vec4u(), vec4u(), size / 254.0);
+  {% for quad in "abcd" %}
+  {
+    let coarse = round({{ quad }} / size);
+    digits.coarse[{{ loop.index0 }}] = pack4xI8(vec4i(coarse));
+    digits.fine[{{ loop.index0 }}] = pack4xI8(vec4i(round(({{ quad }} / size - coarse) * 254.0)));
+  }
+  {% endfor %}
+  return digits;
+}
+
+fn dot_bytes(a: vec4u, b: vec4u) -> i32 {
+  return dot4I8Packed(a.x, b.x) + dot4I8Packed(a.y, b.y) + dot4I8Packed(a.z, b.z) + dot4I8Packed(a.w, b.w);
+}
+
+fn dot_digits(quants: vec4u, digits: Digits) -> f32 {
+  return f32(254 * dot_bytes(quants, digits.coarse) + dot_bytes(quants, digits.fine)) * digits.step;
+}
+{% endif %}
+
+{% macro accumulate(m, first_sum, rows, squares) %}
+{% import "formats/" ~ m.format ~ ".wgsl" as format %}
+    for (var unit = sharer; unit < {{ m.units }}u; unit += {{ sharers }}u) {
+      let runs = {{ m.name }}_runs(unit);
+  {% for r in rows %}
+      let u{{ r }} = {{ m.name }}_unit(rows{{ r // 2 }}[{{ r % 2 }}], unit);
+  {% endfor %}
+  {% for run in range(2) %}
+      {
+    {% for j in range(4) %}
+        let quad{{ j }} = runs[{{ run }}] + {{ j }}u;
+      {% if epsilon is not none %}
+        let gain{{ j }} = inside(quad{{ j }}, norm_weight[quad{{ j }}]);
+      {% endif %}
+      {% if shape.tokens > 2 and not shape.dot4 %}
+        {% for r in rows %}
+        let w{{ r }}_{{ j }} = {{ matrix.quad(m, "u%d" % r, run, j) }};
+        {% endfor %}
+      {% endif %}
+      {% for t in tokens %}
+        var x{{ t }}_{{ j }} = inside(quad{{ j }}, input[start{{ t }} + quad{{ j }}]);
+        {% if squares %}
+        squares{{ t }} += dot(x{{ t }}_{{ j }}, x{{ t }}_{{ j }});
+        {% endif %}
+        {% if epsilon is not none %}
+        x{{ t }}_{{ j }} *= gain{{ j }};
+        {% endif %}
+        {% if shape.tokens > 2 and not shape.dot4 %}
+          {% for r in rows %}
+        sum{{ t }}_{{ first_sum + r }} += dot(w{{ r }}_{{ j }}, x{{ t }}_{{ j }});
+          {% endfor %}
+        {% endif %}
+      {% endfor %}
+    {% endfor %}
+    {# With a token or two it is cheaper to scale each run's sum than each weight. #}
+    {% for t in tokens if shape.tokens <= 2 or shape.dot4 %}
+        let ones{{ t }} = dot(x{{ t }}_0 + x{{ t }}_1 + x{{ t }}_2 + x{{ t }}_3, vec4f(1.0));
+      {% set packed = shape.dot4 and format.floats is undefined %}
+      {% if packed %}
+        let digits{{ t }} = to_digits(x{{ t }}_0, x{{ t }}_1, x{{ t }}_2, x{{ t }}_3);
+      {% endif %}
+      {% for r in rows %}
+        {% set product %}
+          {% if packed %}dot_digits(u{{ r }}.{{ ["first", "second"][run] }}, digits{{ t }})
+          {%- else %}{% for j in range(4) %}{{ " + " if j }}dot({{ matrix.raw_quad(m, "u%d" % r, run, j) }}, x{{ t }}_{{ j }}){% endfor %}
+          {%- endif %}
+        {% endset %}
+        sum{{ t }}_{{ first_sum + r }} += {{ matrix.scaled(m, "u%d" % r, run, product, "ones%d" % t) }};
+      {% endfor %}
+    {% endfor %}
+      }
+  {% endfor %}
+    }
+{% endmacro %}
+
+{% macro share(value, token, sum) %}
+    {% if shape.subgroups %}
+      {% for bit in range(6) if 2 ** bit < shape.lanes %}
+    {{ value }} += subgroupShuffleXor({{ value }}, {{ 2 ** bit }}u);
+      {% endfor %}
+    if (lane == 0u) { shares[{{ token }}][{{ sum }}][slice][team] = {{ value }}; }
+    {% else %}
+    shares[{{ token }}][{{ sum }}][sharer][team] = {{ value }};
+    {% endif %}
+{% endmacro %}
+
+{% macro norm_scale(squares) %}
+{{- "1.0" if epsilon is none else "inverseSqrt(%s / %d.0 + %r)" % (squares, width, epsilon) -}}
+{% endmacro %}
+
+@compute @workgroup_size({{ threads }})
+fn main(
+  @builtin(workgroup_id) workgroup: vec3u,
+  @builtin(num_workgroups) grid: vec3u,
+  @builtin(local_invocation_index) thread: u32,
+) {
+  let block = block_of(workgroup, grid);
+  let first_token = workgroup.y * {{ shape.tokens }}u;
+  if (first_token >= {{ row_count }}) { return; }
+  let team = thread / {{ shape.lanes }}u % {{ shape.teams }}u;
+  {% if sharers > 1 %}
+  let lane = thread % {{ shape.lanes }}u;
+  let slice = thread / {{ shape.lanes * shape.teams }}u;
+  let sharer = slice * {{ shape.lanes }}u + lane;
+  {% else %}
+  let sharer = 0u;
+  {% endif %}
+  {% for t in tokens %}
+  let start{{ t }} = min(first_token + {{ t }}u, {{ row_count }} - 1u) * QUADS;
+  {% endfor %}
+
+  {% for product in products %}
+  {% set name = "product%d" % loop.index0 %}
+  {% set rows = range(2 * product.pairs) %}
+  {% set sums = rows | length * product.matrices | length %}
+  {{ "} else " if not loop.first }}if (block < {{ product.end_block }}u) {
+    let first_pair = ((block - {{ product.first_block }}u) * {{ shape.teams }}u + team) * {{ product.pairs }}u;
+    {% for pair in range(product.pairs) %}
+    let rows{{ pair }} = {{ name }}_rows(first_pair + {{ pair }}u);
+    {% endfor %}
+    {% for t in tokens %}
+    var squares{{ t }} = 0.0;{% for sum in range(sums) %} var sum{{ t }}_{{ sum }} = 0.0;{% endfor %}
+
+    {% endfor %}
+    {% for m in product.matrices %}
+{{ accumulate(m, loop.index0 * rows | length, rows, loop.first and epsilon is not none) }}
+    {% endfor %}
+
+    {% if sharers > 1 %}
+      {% for t in tokens %}
+        {% for sum in range(sums) %}{{ share("sum%d_%d" % (t, sum), t, sum) }}{% endfor %}
+        {% if epsilon is not none %}{{ share("squares%d" % t, t, sums) }}{% endif %}
+      {% endfor %}
+    workgroupBarrier();
+    for (var item = sharer; item < {{ shape.tokens * product.pairs }}u; item += {{ sharers }}u) {
+      let token = item / {{ product.pairs }}u;
+      let pair = item % {{ product.pairs }}u;
+      let scale = {{ norm_scale("total(token, %du, team)" % sums) }};
+      {{ name }}_store(first_token + token, first_pair + pair
+      {%- for s in range(0, sums, rows | length) %},
+        scale * vec2f(total(token, {{ s }}u + 2u * pair, team), total(token, {{ s + 1 }}u + 2u * pair, team))
+      {%- endfor %});
+    }
+    {% else %}
+    // A loop, so that the epilogue is compiled once.
+    var results = array(
+      {% for t in tokens %}{% for sum in range(0, sums, 2) %}
+      {{ norm_scale("squares%d" % t) }} * vec2f(sum{{ t }}_{{ sum }}, sum{{ t }}_{{ sum + 1 }}),
+      {% endfor %}{% endfor %}
+    );
+    for (var item = 0u; item < {{ shape.tokens * product.pairs }}u; item++) {
+      let token = item / {{ product.pairs }}u;
+      let pair = item % {{ product.pairs }}u;
+      {{ name }}_store(first_token + token, first_pair + pair
+      {%- for s in range(0, sums // 2, product.pairs) %}, results[token * {{ sums // 2 }}u + {{ s }}u + pair]{% endfor %});
+    }
+    {% endif %}
+  {% endfor %}
+  }
+}
