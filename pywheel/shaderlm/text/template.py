@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from jinja2 import TemplateSyntaxError
-from jinja2.sandbox import SecurityError
+from jinja2.exceptions import SecurityError
 
 from shaderlm import limits
 from shaderlm.errors import ModelError, RequestError

@@ -4,7 +4,7 @@ import time
 from collections.abc import ItemsView, KeysView, ValuesView
 from typing import Any, TypeVar
 
-from jinja2.sandbox import SecurityError
+from jinja2.exceptions import SecurityError
 
 from shaderlm import limits
 

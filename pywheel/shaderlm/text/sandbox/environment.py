@@ -6,10 +6,11 @@ from types import BuiltinMethodType, GeneratorType
 from typing import Any, NoReturn
 
 from jinja2 import Template, TemplateError, nodes, pass_context
+from jinja2.exceptions import SecurityError
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.runtime import Context, LoopContext
-from jinja2.sandbox import ImmutableSandboxedEnvironment, SecurityError
+from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Cycler, Namespace
 from jinja2.visitor import NodeTransformer
 
@@ -86,7 +87,7 @@ def _raise_exception(message: Any) -> NoReturn:
 
 class _Environment(ImmutableSandboxedEnvironment):
     intercepted_binops = frozenset(operations.OPERATORS)
-    concat = staticmethod(provenance.concat)  # type: ignore[assignment]
+    concat = staticmethod(provenance.concat)
 
     def __init__(self) -> None:
         super().__init__(trim_blocks=True, lstrip_blocks=True, optimized=False, extensions=[loopcontrols, _Generation])
@@ -136,7 +137,7 @@ class _Environment(ImmutableSandboxedEnvironment):
     def _guard(self, operation: Operation) -> Operation:
         return pass_context(lambda _, /, *args, **kwargs: self._run(partial(operation, self.budget), args, kwargs))
 
-    def _guard_plain(self, name: str, function: Operation) -> Operation:
+    def _guard_plain(self, name: str, function: Any) -> Operation:
         def guarded(context: Context, /, *args: Any, **kwargs: Any) -> Any:
             if name == "sort" and str([args[1:], kwargs]).count(",") > _MOST_SORT_KEYS:
                 raise SecurityError("it sorts by too many keys")

@@ -12,7 +12,8 @@ from functools import partial
 from typing import Any
 
 from jinja2 import Undefined, filters
-from jinja2.sandbox import SandboxedEnvironment, SandboxedFormatter, SecurityError
+from jinja2.exceptions import SecurityError
+from jinja2.sandbox import SandboxedEnvironment, SandboxedFormatter
 from markupsafe import escape
 
 from shaderlm import limits

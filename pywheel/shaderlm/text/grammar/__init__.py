@@ -1,0 +1,36 @@
+"""Grammars, and the token masks that hold a model to one."""
+
+from shaderlm.text.grammar.masks import GrammarConstraint, GrammarMasks
+from shaderlm.text.grammar.nodes import (
+    WHITESPACE,
+    Grammar,
+    choice,
+    literal,
+    optional,
+    repeat,
+    sequence,
+    text_without,
+)
+from shaderlm.text.grammar.notations import GEMMA, JSON, Notation, xml_notation
+from shaderlm.text.grammar.states import matches
+from shaderlm.text.grammar.values import json_value, tool_arguments
+
+__all__ = [
+    "GEMMA",
+    "JSON",
+    "WHITESPACE",
+    "Grammar",
+    "GrammarConstraint",
+    "GrammarMasks",
+    "Notation",
+    "choice",
+    "json_value",
+    "literal",
+    "matches",
+    "optional",
+    "repeat",
+    "sequence",
+    "text_without",
+    "tool_arguments",
+    "xml_notation",
+]

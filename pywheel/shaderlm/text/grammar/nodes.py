@@ -1,0 +1,177 @@
+"""The grammar algebra. Nodes never change, and none but NOTHING matches no text, so there are no dead ends."""
+
+from collections.abc import Callable, Hashable, Mapping
+from functools import cached_property
+from typing import NamedTuple, Protocol, TypeAlias, TypeVar, cast
+from weakref import WeakValueDictionary
+
+from shaderlm.text.grammar import spelling
+from shaderlm.text.grammar.languages import Language, without
+from shaderlm.text.grammar.spelling import CONTROL, Encoding, Speller
+
+T = TypeVar("T")
+
+
+class Chain:
+    def __init__(self, first: "Grammar", rest: "Grammar") -> None:
+        self.first = first
+        self.rest = rest
+
+
+class Choice:
+    def __init__(self, options: tuple["Grammar", ...]) -> None:
+        self.options = options
+
+
+class Deferred:
+    """Built when the output reaches it. This gives recursion, and keeps a large schema cheap."""
+
+    def __init__(self, build: Callable[[], "Grammar"]) -> None:
+        self._build = build
+
+    @cached_property
+    def body(self) -> "Grammar":
+        return self._build()
+
+
+class Repeat(NamedTuple):
+    part: "Grammar"
+    least: int
+    most: int | None
+
+
+class Terminal(Protocol):
+    """Reads few enough symbols to list them."""
+
+    @property
+    def can_end(self) -> bool: ...
+
+    def moves(self) -> Mapping[int, "Grammar"]:
+        """What is left to match after each symbol."""
+
+
+class Literal(NamedTuple):
+    data: bytes
+    done: int = 0
+    takes_control: bool = False
+
+    @property
+    def can_end(self) -> bool:
+        return self.done == len(self.data)
+
+    def moves(self) -> Mapping[int, "Grammar"]:
+        if self.can_end:
+            return {}
+        byte, done = self.data[self.done], self.done + 1
+        rest = EMPTY if done == len(self.data) else Literal(self.data, done, self.takes_control)
+        return {byte: rest, CONTROL + byte: rest} if self.takes_control else {byte: rest}
+
+
+class Text(NamedTuple):
+    """The rest of a string of some language. The bounds are on the characters that have not begun."""
+
+    speller: Speller
+    position: int
+    least: int
+    most: int | None
+
+    @property
+    def can_end(self) -> bool:
+        return self.least == 0 and self.speller.accepts(self.position)
+
+    def moved(self, position: int, characters: int) -> "Text | None":
+        least, most = max(0, self.least - characters), None if self.most is None else self.most - characters
+        return Text(self.speller, position, least, most) if self.speller.can_finish(position, least, most) else None
+
+    def after(self, symbol: int) -> "Text | None":
+        return self.moved(self.speller.step(self.position, symbol), self.speller.is_between(self.position))
+
+    def within(self, characters: int) -> "Text":
+        """Drop a bound that makes no difference within so many characters, so that a long string reuses its masks."""
+        if self.most is not None and self.most > self.least + characters + len(self.speller.automaton.spans):
+            return Text(self.speller, self.position, self.least, None)
+        return self
+
+
+Grammar: TypeAlias = Chain | Choice | Deferred | Repeat | Text | Terminal
+
+EMPTY = Literal(b"")
+NOTHING = Choice(())
+
+_shared: WeakValueDictionary[Hashable, object] = WeakValueDictionary()
+
+
+def shared(key: Hashable, build: Callable[[], T]) -> T:
+    """The same object for the same key while it is in use, so that a request finds the masks of the one before."""
+    node = _shared.get(key)
+    if node is None:
+        node = _shared[key] = build()
+    return cast(T, node)
+
+
+def _key(node: Grammar) -> Hashable:
+    """Holds no reference to the node, which in a recursive grammar would keep its own parent alive for ever."""
+    if isinstance(node, Repeat):
+        return _key(node.part), node.least, node.most
+    return node if isinstance(node, tuple) else id(node)
+
+
+def _coerce(part: Grammar | str) -> Grammar:
+    return literal(part) if isinstance(part, str) else part
+
+
+def literal(text: str) -> Grammar:
+    """The text, from any mix of ordinary and control tokens."""
+    return Literal(text.encode(errors="replace"), takes_control=True) if text else EMPTY
+
+
+def sequence(*parts: Grammar | str) -> Grammar:
+    whole: Grammar = EMPTY
+    for part in map(_coerce, reversed(parts)):
+        if part is NOTHING:
+            return NOTHING
+        if part is not EMPTY:
+            whole = part if whole is EMPTY else _chain(part, whole)
+    return whole
+
+
+def _chain(first: Grammar, rest: Grammar) -> Chain:
+    return shared(("chain", _key(first), _key(rest)), lambda: Chain(first, rest))
+
+
+def choice(*options: Grammar | str) -> Grammar:
+    kept = tuple(dict.fromkeys(option for option in map(_coerce, options) if option is not NOTHING))
+    if len(kept) < 2:
+        return kept[0] if kept else NOTHING
+    return shared(("choice", *map(_key, kept)), lambda: Choice(kept))
+
+
+def optional(part: Grammar | str) -> Grammar:
+    return choice(part, EMPTY)
+
+
+def repeat(part: Grammar | str, least: int = 0, most: int | None = None) -> Grammar:
+    part = _coerce(part)
+    if most is not None and most < least:
+        return NOTHING
+    if part is NOTHING or most == 0:
+        return NOTHING if least else EMPTY
+    return Repeat(part, least, most)
+
+
+def text_of(language: Language, encoding: Encoding) -> Grammar:
+    if not language.possible:
+        return NOTHING
+    return Text(spelling.shared_speller(language.automaton, encoding), spelling.START, language.least, language.most)
+
+
+def text_without(*markers: str) -> Grammar:
+    """Any text, control tokens included, that holds none of the markers."""
+    return text_of(without(tuple(marker for marker in markers if marker)), spelling.UTF8_AND_CONTROL)
+
+
+_DEEPEST_INDENT = 40
+# Enough for compact and for indented JSON, and too little for a model to get lost in.
+WHITESPACE = optional(
+    choice(" ", sequence(repeat(choice("\n", "\r\n"), 1, 2), repeat(choice(" ", "\t"), 0, _DEEPEST_INDENT)))
+)

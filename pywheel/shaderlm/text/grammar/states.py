@@ -1,0 +1,129 @@
+"""Where a text stands in a grammar: every node that it may be in, each with what follows that node."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from shaderlm.text.grammar.nodes import EMPTY, Chain, Choice, Deferred, Grammar, Repeat, Terminal, Text, repeat
+
+Frame = tuple[Grammar, "State"]
+
+
+class Front(NamedTuple):
+    """What can read the next symbol."""
+
+    can_end: bool
+    texts: list[tuple[Text, "State"]]
+    listed: dict[int, list[Frame]]  # for all other nodes: by symbol, what is left after it
+
+
+class State:
+    """Never changes its meaning, so keeping one is enough to go back to it."""
+
+    __slots__ = ("frames", "front", "successors")
+
+    def __init__(self, frames: frozenset[Frame]) -> None:
+        self.frames = frames
+        self.front: Front | None = None
+        self.successors: dict[int, State] = {}
+
+
+# The bottom of every stack. Its one frame leads back to itself.
+_END = State(frozenset())
+_END.frames = frozenset([(EMPTY, _END)])
+
+
+class Machine:
+    """Makes states as they are reached, and only one for each meaning."""
+
+    def __init__(self) -> None:
+        self._states: dict[frozenset[Frame], State] = {}
+
+    def __len__(self) -> int:
+        return len(self._states)
+
+    def start(self, grammar: Grammar) -> State:
+        return self.join([(grammar, _END)])
+
+    def join(self, frames: Iterable[Frame]) -> State:
+        """Readings that are in the same node share it, so nested `anyOf` does not double them at each level."""
+        tails: defaultdict[Grammar, set[State]] = defaultdict(set)
+        for frame in frames:
+            for node, tail in frame[1].frames if frame[0] is EMPTY else [frame]:
+                tails[node].add(tail)
+        key = frozenset((node, self._either(states)) for node, states in tails.items())
+        if key == _END.frames:
+            return _END
+        return self._states.get(key) or self._states.setdefault(key, State(key))
+
+    def front(self, state: State) -> Front:
+        if state.front is None:
+            state.front = self._unfold(state)
+        return state.front
+
+    def after_listed(self, state: State, symbol: int) -> State:
+        """Follow only the nodes that list their symbols."""
+        if symbol not in state.successors:
+            state.successors[symbol] = self.join(self.front(state).listed[symbol])
+        return state.successors[symbol]
+
+    def after(self, state: State, symbols: Iterable[int]) -> State | None:
+        for symbol in symbols:
+            front = self.front(state)
+            texts = [(moved, tail) for text, tail in front.texts if (moved := text.after(symbol))]
+            if texts:
+                state = self.join([*texts, *front.listed.get(symbol, ())])
+            elif symbol in front.listed:
+                state = self.after_listed(state, symbol)
+            else:
+                return None
+        return state
+
+    def _either(self, states: set[State]) -> State:
+        if len(states) == 1:
+            return next(iter(states))
+        return self.join(frame for state in states for frame in state.frames)
+
+    def _unfold(self, state: State) -> Front:
+        can_end = False
+        leaves: defaultdict[Text | Terminal, set[State]] = defaultdict(set)
+        waiting, seen = list(state.frames), set()
+        while waiting:
+            if (frame := waiting.pop()) in seen:
+                continue
+            seen.add(frame)
+            node, tail = frame
+            if isinstance(node, Chain):
+                waiting.append((node.first, self.join([(node.rest, tail)])))
+            elif isinstance(node, Choice):
+                waiting += [(option, tail) for option in node.options]
+            elif isinstance(node, Deferred):
+                waiting.append((node.body, tail))
+            elif isinstance(node, Repeat):
+                again = repeat(node.part, max(0, node.least - 1), None if node.most is None else node.most - 1)
+                waiting.append((node.part, self.join([(again, tail)])))
+                if node.least == 0:
+                    waiting.append((EMPTY, tail))
+            else:
+                leaves[node].add(tail)
+                if node.can_end:
+                    waiting += tail.frames
+                    can_end |= tail is _END
+        return self._sort(leaves, can_end)
+
+    def _sort(self, leaves: dict[Text | Terminal, set[State]], can_end: bool) -> Front:
+        front = Front(can_end, [], {})
+        for leaf, tails in leaves.items():
+            if isinstance(leaf, Text):
+                front.texts.append((leaf, self._either(tails)))
+            elif moves := leaf.moves():
+                tail = self._either(tails)
+                for symbol, rest in moves.items():
+                    front.listed.setdefault(symbol, []).append((rest, tail))
+        return front
+
+
+def matches(grammar: Grammar, text: str) -> bool:
+    machine = Machine()
+    state = machine.after(machine.start(grammar), text.encode(errors="surrogatepass"))
+    return state is not None and machine.front(state).can_end

@@ -1,0 +1,44 @@
+"""From a JSON schema to a grammar."""
+
+import json
+from typing import Any
+
+from shaderlm import limits
+from shaderlm.errors import RequestError
+from shaderlm.text.grammar.nodes import Deferred, Grammar, shared
+from shaderlm.text.grammar.notations import JSON, Notation, Writer
+from shaderlm.text.grammar.schema import SchemaReader
+from shaderlm.text.grammar.schema_parts import Document
+
+
+def json_value(schema: Any, *, strict: bool, field: str) -> Grammar:
+    """A JSON value, with its keys in the schema's order.
+
+    What cannot be enforced is a RequestError for `field` if `strict`, and is otherwise ignored.
+    """
+    return _compile(schema, JSON, arguments=False, strict=strict, field=field)
+
+
+def tool_arguments(schema: Any, notation: Notation, *, strict: bool, field: str) -> Grammar:
+    """The arguments of a call: an object, with its keys in any order, since each family has its own habit."""
+    return _compile(schema, notation, arguments=True, strict=strict, field=field)
+
+
+def _compile(schema: Any, notation: Notation, *, arguments: bool, strict: bool, field: str) -> Grammar:
+    def build() -> Grammar:
+        # The grammar unfolds later, so it gets a copy that the caller cannot change.
+        document = Document(json.loads(source), strict, field)
+        shape = SchemaReader(document, notation.strings, notation.keys).read("object" if arguments else None)
+        if not shape.possible:
+            raise RequestError(f"No {'object' if arguments else 'value'} can satisfy the schema.", field)
+        return Deferred(lambda: Writer(notation, any_order=arguments).outermost(shape))
+
+    if not isinstance(schema, dict | bool):
+        raise RequestError("A schema must be an object.", field)
+    try:
+        source = json.dumps(schema, separators=(",", ":"), ensure_ascii=False)
+        if len(source) > limits.MAX_SCHEMA_CHARS:
+            raise RequestError(f"The schema is longer than {limits.MAX_SCHEMA_CHARS} characters.", field)
+        return shared((source, notation, arguments, strict), build)
+    except RecursionError as error:
+        raise RequestError("The schema, or a pattern in it, is nested too deeply.", field) from error
