@@ -1,17 +1,23 @@
 import { defineConfig } from "vite";
-import { site } from "./tooling/site-plugin.ts";
+import { site, woff2Only } from "./tooling/site-plugin.ts";
 
 export default defineConfig({
   base: "./",
-  plugins: [site()],
+  plugins: [site(), woff2Only()],
   build: {
     target: "es2023",
+    cssTarget: ["chrome123", "firefox120", "safari17.5"], // older ones would lose light-dark()
     emptyOutDir: false, // dist/runtime belongs to build.py
     modulePreload: false, // its helper needs a document, and the worker shares chunks with the page
     assetsInlineLimit: 0,
     reportCompressedSize: false,
     rolldownOptions: {
-      input: { python: "src/worker/python.ts" },
+      input: {
+        index: "index.html",
+        shaderlm: "src/shaderlm.ts",
+        worker: "src/worker/main.ts",
+        python: "src/worker/python.ts",
+      },
       preserveEntrySignatures: "allow-extension",
       output: { entryFileNames: ({ name }) => (name === "index" ? "assets/index-[hash].js" : "[name].js") },
     },

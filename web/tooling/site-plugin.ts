@@ -37,3 +37,13 @@ function stampServiceWorker(folder: string): void {
   const path = join(folder, SERVICE_WORKER);
   writeFileSync(path, `const BUILD = ${JSON.stringify(build)};\n${readFileSync(path, "utf8")}`);
 }
+
+/** KaTeX ships each font three times; every browser that runs the app reads WOFF2. */
+export function woff2Only(): Plugin {
+  return {
+    name: "shaderlm-woff2-only",
+    enforce: "pre",
+    transform: (css, id) =>
+      id.endsWith("katex.css") ? css.replace(/,\s*url\([^)]+\.(woff|ttf)\) format\([^)]+\)/g, "") : null,
+  };
+}

@@ -1,7 +1,6 @@
 // Starts Python with the engine in it. Built as dist/python.js, which the tests also load.
 import type { loadPyodide, PyodideAPI } from "pyodide";
-
-const gpu = Object.values(import.meta.glob<object>("../gpu.ts", { eager: true, import: "gpu" }))[0] ?? {};
+import { gpu } from "../gpu.ts";
 
 interface Manifest {
   pyodide: string;

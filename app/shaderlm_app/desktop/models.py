@@ -1,0 +1,173 @@
+"""Which model the desktop app serves, and switching to another without a restart."""
+
+import asyncio
+import contextlib
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+import shaderlm
+from shaderlm.engine.devices import probe_adapters
+from shaderlm.engine.footprint import memory_needed
+from shaderlm.errors import ModelError, OutOfMemoryError
+from shaderlm.home import data_home
+from shaderlm.progress import OnProgress
+from shaderlm.weights.model_file import ModelFile
+from shaderlm.weights.resolve import local_path, open_model
+from shaderlm.weights.store import list_models, remove
+from shaderlm_app.desktop import uploads
+from shaderlm_app.desktop.chat_store import ChatStore, Json
+from shaderlm_app.desktop.job import Job
+from shaderlm_app.server import EngineHolder
+
+_SHORT_CHAT_TOKENS = 2048  # the cache grows on demand, so a model needs no more than this to start
+_LARGE_GPU_NAMES = ("nvidia", "apple", "radeon rx", "radeon pro")
+
+
+class TooLargeError(OutOfMemoryError):
+    """Judged from the header, so the user may try anyway."""
+
+    code = "memory"
+
+
+@dataclass(frozen=True)
+class LoadRequest:
+    model: str  # with `upload`, what to call the files
+    upload: str | None = None
+    device: str = "auto"
+    ctx_size: int | None = None
+    force: bool = False
+
+
+async def describe_device(choice: str) -> Json:
+    memory = psutil.virtual_memory().total
+    if not (adapters := await probe_adapters()):
+        reason = "WebGPU found no graphics adapter: there is no Vulkan, Metal or Direct3D 12 driver."
+        return {"adapter": None, "reason": reason, "label": "CPU", "memory": memory}
+    name, software = adapters[0].name, adapters[0].software
+    discrete = any(word in name.lower() for word in _LARGE_GPU_NAMES)
+    on_cpu = choice == "cpu" or (software and choice != "gpu")
+    return {
+        "adapter": {"name": name, "software": software, "discrete": discrete},
+        "reason": None,
+        "label": "CPU" if on_cpu else f"WebGPU: {name}",
+        "memory": memory,
+    }
+
+
+class Models:
+    """`options` are the command line's. What the user sets in the UI goes before them."""
+
+    def __init__(self, holder: EngineHolder, store: ChatStore, options: Mapping[str, Any]) -> None:
+        self._holder, self._store, self._options = holder, store, options
+        self._loaded: str | None = None
+        self._switching = asyncio.Lock()
+        self.job: Job | None = None
+        # A model that is still noted as loading at the start took the last run down with it.
+        self._crashed = {name for name in [store.preferences().get("loading")] if name}
+
+    def device_choice(self) -> str:
+        choice: str = self._store.preferences().get("device", "auto")
+        return self._options.get("device", "auto") if choice == "auto" else choice
+
+    async def start(self, model: str | None) -> None:
+        """Load the model that the command line names, or else the last one."""
+        last = self._last()
+        if model := model or (None if last in self._crashed else last):
+            ctx_size = self._store.preferences().get("ctx_size")
+            await self.switch(LoadRequest(model, device=self.device_choice(), ctx_size=ctx_size, force=model == last))
+
+    def _last(self) -> str | None:
+        """Only if it is still on this machine: starting the app downloads nothing unasked."""
+        last: str | None = self._store.preferences().get("model")
+        return last if last and (_stored_path(last) or Path(last).exists()) else None
+
+    def library(self) -> Json:
+        models = [
+            {"id": model.name, "name": _short_name(model.name), "size": model.size}
+            | ({} if model.path else {"downloaded": model.size})
+            for model in list_models()
+        ]
+        return {
+            "models": models,
+            "loaded": self._loaded,
+            "loading": self.job.name if self.job and self.job.running else None,
+            "last": self._last(),
+            "crashed": sorted(self._crashed),
+            "free": shutil.disk_usage(data_home()).free,
+        }
+
+    async def cancel(self) -> None:
+        if self.job:
+            await self.job.cancel()
+
+    async def switch(self, request: LoadRequest) -> Job:
+        async with self._switching:
+            await self.cancel()
+            self.job = Job(request.model, lambda on_progress: self._load(request, on_progress))
+            return self.job
+
+    async def remove(self, name: str) -> None:
+        if name == self._loaded:  # Windows cannot delete a file that is open
+            await self._unload()
+        await asyncio.to_thread(remove, name)
+
+    async def _unload(self) -> None:
+        self._loaded = None
+        await self._holder.swap(None)
+
+    async def _load(self, request: LoadRequest, on_progress: OnProgress) -> str:
+        options = {**self._options, "on_progress": on_progress}
+        options |= {"device": request.device} if request.device != "auto" else {}
+        options |= {"ctx_size": request.ctx_size} if request.ctx_size else {}
+        name, file = await _open(request, options)
+        # The old model answers until the new one is on disk and known to be sound. Two seldom fit at once.
+        with contextlib.ExitStack() as stack:
+            stack.callback(file.close)
+            await self._unload()
+            self._store.set_preferences({"loading": name})
+            stack.pop_all()
+        try:
+            await self._holder.swap(await shaderlm.load(file, **options))
+        finally:
+            self._store.set_preferences({"loading": None})
+        self._loaded = name
+        self._crashed.discard(name)
+        self._store.set_preferences({"model": name})
+        return name
+
+
+def _short_name(name: str) -> str:
+    return name.partition("?")[0].replace("\\", "/").rstrip("/").rpartition("/")[2]
+
+
+def _stored_path(name: str) -> Path | None:
+    return next((model.path for model in list_models() if model.name == name and model.path), None)
+
+
+async def _open(request: LoadRequest, options: Mapping[str, Any]) -> tuple[str, ModelFile]:
+    """The opened model, and the name under which it is listed and can be opened again."""
+
+    def check(file: ModelFile) -> None:
+        needed = memory_needed(file, options.get("ctx_size") or _SHORT_CHAT_TOKENS)
+        if needed > (total := psutil.virtual_memory().total) and not request.force:
+            amounts = f"{needed / 1e9:.1f} GB of memory, and this machine has {total / 1e9:.1f} GB"
+            raise TooLargeError(f"{file.name} needs about {amounts}.")
+
+    name, quantize, on_progress = request.model, options.get("quantize", "q8_0"), options["on_progress"]
+    if request.upload:
+        name = await uploads.store(request.upload, name, quantize, on_progress)
+    stored = None if Path(name).is_absolute() else _stored_path(name)
+    file = await open_model(stored or name, quantize=quantize, on_progress=on_progress, check=check)
+    try:
+        check(file)
+    except (ModelError, TooLargeError):
+        file.close()
+        raise
+    if not stored and (path := local_path(name)):
+        return str(path.resolve()), file
+    return next((model.name for model in list_models() if str(model.path) == file.name), name), file

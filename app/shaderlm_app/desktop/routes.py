@@ -1,0 +1,144 @@
+"""The /app routes, which the page answers for itself in web/src/page/host.ts, and the UI's files."""
+
+import asyncio
+import json
+import mimetypes
+import re
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import HTMLResponse, Response, StreamingResponse
+from starlette.routing import BaseRoute, Mount, Route, Router
+from starlette.staticfiles import StaticFiles
+
+from shaderlm.errors import RequestError, ShaderLMError
+from shaderlm.limits import MAX_CHAT_BYTES
+from shaderlm_app.desktop import uploads
+from shaderlm_app.desktop.chat_store import ChatStore, Json, StoreError
+from shaderlm_app.desktop.job import Job
+from shaderlm_app.desktop.models import LoadRequest, Models, describe_device
+
+_NUMBER = (int, float)
+_Shape = dict[str, type | tuple[type, ...]]
+# The UI owns the chat format. These are the fields that the store itself relies on.
+_CHAT: _Shape = {"title": str, "updated": _NUMBER, "messages": list}
+_MESSAGE: _Shape = {"id": str, "created": _NUMBER, "content": str}
+_LOAD: _Shape = {"model": str, "upload": str, "device": str, "ctx_size": (int, type(None)), "force": bool}
+
+
+def _json(value: object, status: int = 200) -> Response:
+    return Response(json.dumps(value), status, {"cache-control": "no-store"}, "application/json")
+
+
+def _error(status: int, message: str, code: str | None = None) -> Response:
+    return _json({"error": {"message": message, "code": code}}, status)
+
+
+def _no_such_chat() -> Response:
+    return _error(404, "There is no such chat.", "not_found")
+
+
+def _checked(value: Any, shape: _Shape, *, whole: bool) -> Json:
+    if not isinstance(value, dict):
+        raise RequestError("A JSON object was expected.")
+    for name, kind in shape.items():
+        if (whole or name in value) and not isinstance(value.get(name), kind):
+            raise RequestError(f"`{name}` is missing or of the wrong type.", name)
+    return value
+
+
+async def _body(request: Request, shape: _Shape, *, whole: bool = False) -> Json:
+    data = bytearray()
+    async for chunk in request.stream():
+        data += chunk
+        if len(data) > MAX_CHAT_BYTES:
+            raise RequestError(f"The request is larger than the limit of {MAX_CHAT_BYTES >> 20} MB.")
+    try:
+        return _checked(json.loads(data), shape, whole=whole)
+    except (ValueError, RecursionError) as error:
+        raise RequestError("The request is not valid JSON.") from error
+
+
+def _follow(job: Job | None) -> Response:
+    if job is None:
+        return _error(404, "No model is being loaded.")
+    return StreamingResponse(job.events(), media_type="text/event-stream", headers={"cache-control": "no-store"})
+
+
+def _route(method: str, path: str, answer: Callable[[Request], Awaitable[object]]) -> Route:
+    async def endpoint(request: Request) -> Response:
+        try:
+            result = await answer(request)
+        except ShaderLMError as error:
+            return _error(500 if isinstance(error, StoreError) else 400, str(error))
+        except ClientDisconnect:
+            return Response(status_code=499)
+        return result if isinstance(result, Response) else _json(result)
+
+    return Route(f"/app/{path}", endpoint, methods=[method])
+
+
+def chat_routes(store: ChatStore) -> list[BaseRoute]:
+    async def read(request: Request) -> object:
+        return await asyncio.to_thread(store.read, request.path_params["id"]) or _no_such_chat()
+
+    async def write(request: Request) -> object:
+        create = request.method == "PUT"
+        change = await _body(request, _CHAT, whole=create)
+        for message in change.get("messages", ()):
+            _checked(message, _MESSAGE, whole=True)
+        return await asyncio.to_thread(store.write, request.path_params["id"], change, create=create) or _no_such_chat()
+
+    async def set_preferences(request: Request) -> None:
+        await asyncio.to_thread(store.set_preferences, await _body(request, {}))
+
+    return [
+        _route("GET", "chats", lambda request: asyncio.to_thread(store.summaries, request.query_params.get("q", ""))),
+        _route("GET", "chats/{id}", read),
+        _route("PUT", "chats/{id}", write),
+        _route("PATCH", "chats/{id}", write),
+        _route("DELETE", "chats/{id}", lambda request: asyncio.to_thread(store.remove, request.path_params["id"])),
+        _route("GET", "preferences", lambda _: asyncio.to_thread(store.preferences)),
+        _route("PATCH", "preferences", set_preferences),
+    ]
+
+
+def model_routes(models: Models) -> list[BaseRoute]:
+    async def load(request: Request) -> Response:
+        body = {"model": ""} | await _body(request, _LOAD)
+        fields: Json = {name: value for name, value in body.items() if name in _LOAD}
+        return _follow(await models.switch(LoadRequest(**fields)))
+
+    async def follow(_: Request) -> Response:
+        return _follow(models.job)
+
+    async def upload(request: Request) -> None:
+        size = int(request.headers.get("content-length", 0))
+        await uploads.receive(request.path_params["batch"], request.path_params["name"], size, request.stream())
+
+    return [
+        _route("GET", "device", lambda _: describe_device(models.device_choice())),
+        _route("GET", "models", lambda _: asyncio.to_thread(models.library)),
+        _route("DELETE", "models", lambda request: models.remove(request.query_params.get("id", ""))),
+        _route("POST", "load", load),
+        _route("GET", "load", follow),
+        _route("DELETE", "load", lambda _: models.cancel()),
+        _route("PUT", "uploads/{batch}/{name}", upload),
+    ]
+
+
+def site_app(folder: Path) -> Router:
+    """The static site, with the one word changed that makes its UI talk to this server."""
+    # Windows takes these from its registry, where they are often wrong.
+    for suffix, kind in {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}.items():
+        mimetypes.add_type(kind, suffix)
+
+    def index(_: Request) -> Response:
+        page = re.sub(
+            '(name="shaderlm-host" content=)"page"', r'\1"desktop"', (folder / "index.html").read_text("utf-8")
+        )
+        return HTMLResponse(page, headers={"cache-control": "no-cache", "x-frame-options": "DENY"})
+
+    return Router([Route("/", index), Route("/index.html", index), Mount("/", StaticFiles(directory=folder))])

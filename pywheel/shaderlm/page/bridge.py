@@ -1,0 +1,86 @@
+"""The one door through which the worker's JavaScript calls Python."""
+
+import asyncio
+import contextlib
+import json
+import traceback
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Any
+
+import js
+from pyodide.ffi import create_proxy, to_js
+
+import shaderlm
+from shaderlm.api.routes import handle
+from shaderlm.engine.options import DeviceChoice
+from shaderlm.errors import ShaderLMError
+from shaderlm.page import models
+from shaderlm.page.sources import BlobSource
+from shaderlm.progress import OnProgress
+
+
+def _plain(value: object) -> Any:
+    return to_js(value, dict_converter=js.Object.fromEntries)
+
+
+@contextlib.contextmanager
+def _cancelled_by(signal: Any) -> Iterator[None]:
+    task = asyncio.current_task()
+    assert task is not None
+    if signal.aborted:
+        raise asyncio.CancelledError
+    listener = create_proxy(lambda _: task.cancel())
+    signal.addEventListener("abort", listener)
+    try:
+        yield
+    finally:
+        signal.removeEventListener("abort", listener)
+        listener.destroy()
+
+
+class Bridge:
+    def __init__(self) -> None:
+        self._engine: shaderlm.Engine | None = None
+        self._functions: dict[str, Callable[..., Awaitable[object]]] = {
+            "resolve": models.resolve,
+            "choose": models.choose,
+            "choose_local": models.choose_local,
+            "check": models.check,
+            "convert": models.convert,
+            "load": self._load,
+            "respond": self._respond,
+        }
+
+    async def call(self, name: str, signal: Any, data: str, handles: Any) -> str:
+        """Run a function until `signal` aborts it. Returns JSON that holds its `result` or its `error`."""
+        arguments = json.loads(data) | {key: getattr(handles, key) for key in js.Object.keys(handles)}
+        if report := arguments.get("on_progress"):
+            arguments["on_progress"] = lambda progress: report(_plain(vars(progress)))
+        try:
+            with _cancelled_by(signal):
+                return json.dumps({"result": await self._functions[name](**arguments)})
+        except asyncio.CancelledError:
+            message = "Cancelled."
+        except ShaderLMError as error:
+            message = str(error)
+        except MemoryError:
+            message = "The page ran out of memory. Choose a smaller model."
+        except Exception as error:  # noqa: BLE001 - the user gets one line, and the console the traceback
+            traceback.print_exc()
+            message = f"Internal error ({type(error).__name__}): {error}"
+        return json.dumps({"error": {"message": message}})
+
+    async def _load(self, files: Any, device: DeviceChoice, ctx_size: int | None, on_progress: OnProgress) -> None:
+        # Two models seldom fit at once, so the old one goes first.
+        previous, self._engine = self._engine, None
+        if previous:
+            await previous.close()
+        sources = [BlobSource(file) for file in files]
+        self._engine = await shaderlm.load(sources, device=device, ctx_size=ctx_size, on_progress=on_progress)
+
+    async def _respond(self, method: str, path: str, headers: dict[str, str], body: Any, answer: Any) -> None:
+        response = await handle(self._engine, method, path, headers, body.to_bytes())
+        async with contextlib.aclosing(response.body) as chunks:
+            answer(_plain({"status": response.status, "headers": dict(response.headers)}))
+            async for chunk in chunks:
+                answer(_plain({"chunk": chunk}))

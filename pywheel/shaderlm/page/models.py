@@ -1,0 +1,106 @@
+"""What the worker asks about a model before it loads it. The worker itself does the downloading and storing."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from pyodide.ffi import JsException, to_js
+
+from shaderlm.engine.devices import choose_adapter
+from shaderlm.engine.footprint import cpu_memory_needed, memory_needed
+from shaderlm.engine.options import DeviceChoice
+from shaderlm.errors import ModelError
+from shaderlm.models.families import describe_model
+from shaderlm.page.sources import BlobSource
+from shaderlm.progress import OnProgress
+from shaderlm.weights.gguf_reader import open_gguf, part_names
+from shaderlm.weights.importer import check_importable, import_safetensors, needed_files
+from shaderlm.weights.reference import (
+    HUB,
+    HubReference,
+    UrlReference,
+    choose_files,
+    import_quantization,
+    parse_reference,
+    read_listing,
+)
+
+_QUANTIZE = "q8_0"
+_SHORT_CHAT_TOKENS = 2048  # the cache grows on demand, so a model needs no more than this to start
+
+
+def _endpoint(hub: str | None) -> str:
+    return (hub or HUB).strip().rstrip("/")
+
+
+def _last_part(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
+def _is_gguf(name: str) -> bool:
+    return name.lower().endswith(".gguf")
+
+
+async def resolve(model: str, hub: str | None = None) -> dict[str, Any]:
+    if model.startswith("file:"):
+        raise ModelError("That model came from this device's disk. Open its files again.")
+    reference = parse_reference(model)
+    if isinstance(reference, UrlReference):
+        names = part_names(reference.file_name or "model.gguf")
+        files = [{"url": url, "name": name} for url, name in zip(reference.part_urls(), names, strict=False)]
+        return {"id": str(reference), "name": names[0], "files": files}
+    name = _last_part(reference.path or reference.repo) + (f" {reference.quant}" if reference.quant else "")
+    return {"id": str(reference), "name": name, "listing": reference.listing_url(_endpoint(hub))}
+
+
+async def choose(model: str, listing: Sequence[Mapping[str, Any]], hub: str | None = None) -> dict[str, Any]:
+    reference = parse_reference(model)
+    assert isinstance(reference, HubReference)
+    files = choose_files(reference, read_listing(listing))
+    return {
+        "files": [
+            {**asdict(file), "name": _last_part(file.path), "url": reference.file_url(_endpoint(hub), file.path)}
+            for file in files
+        ],
+        "quantize": None if _is_gguf(files[0].path) else import_quantization(reference, _QUANTIZE),
+    }
+
+
+async def choose_local(names: Sequence[str], title: str) -> dict[str, Any]:
+    """Files that are neither GGUF nor safetensors by name go to the GGUF reader, which says what they are."""
+    if not names:
+        raise ModelError("No model file was given.")
+    ggufs = [name for name in names if _is_gguf(name)]
+    if not ggufs and (needed := needed_files(names)):
+        return {"name": title, "files": needed, "quantize": _QUANTIZE}
+    files = ggufs or names
+    return {"name": files[0], "files": files, "quantize": None}
+
+
+async def check(files: Any, name: str, quantize: str | None, device: DeviceChoice, ctx_size: int | None) -> int:
+    """Refuse a model that cannot run here, and otherwise return roughly the bytes of memory that it needs."""
+    sources = [BlobSource(file) for file in files]
+    if quantize:
+        await check_importable(sources, name=name)
+        return sum(source.size for source in sources) // (1 if quantize == "none" else 2)
+    file = await open_gguf(sources)
+    graph = describe_model(file).graph
+    if await choose_adapter(name, graph, device) is None:
+        return cpu_memory_needed(graph)
+    return memory_needed(file, ctx_size or _SHORT_CHAT_TOKENS)
+
+
+class _Sink:
+    def __init__(self, writer: Any) -> None:
+        self._writer = writer
+
+    async def write(self, data: bytes) -> None:
+        try:
+            self._writer.write(to_js(data))
+        except JsException as error:
+            raise ModelError(error.message) from error
+
+
+async def convert(files: Any, writer: Any, name: str, quantize: str, on_progress: OnProgress) -> None:
+    sources = [BlobSource(file) for file in files]
+    await import_safetensors(sources, _Sink(writer), name=name, quantize=quantize, on_progress=on_progress)

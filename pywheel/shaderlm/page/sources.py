@@ -1,0 +1,41 @@
+"""Model bytes that stay in the browser, outside Python's heap, until they are asked for."""
+
+from typing import Any
+
+import js
+from pyodide.ffi import JsException
+
+from shaderlm.errors import ModelError
+from shaderlm.weights.source import truncated
+
+
+class BlobSource:
+    """Reads a JavaScript File, or anything with its `name`, `size` and `slice`."""
+
+    def __init__(self, file: Any) -> None:
+        self.name: str = file.name
+        self.size = int(file.size)
+        self._file = file
+
+    async def read(self, offset: int, length: int) -> bytes:
+        if offset + length > self.size:
+            raise truncated(self.name, self.size, offset + length)
+        if not length:
+            return b""
+        try:
+            data: bytes = (await self._file.slice(offset, offset + length).arrayBuffer()).to_bytes()
+        except JsException as error:
+            is_ours = error.name == "Error"  # the worker's own errors are sentences that name the file
+            raise ModelError(error.message if is_ours else f"Cannot read {self.name}: {error.message}") from error
+        return data
+
+    def close(self) -> None:
+        pass
+
+
+async def fetch_blob(url: str) -> BlobSource:
+    """A whole file from a URL, without storing it."""
+    response = await js.fetch(url)
+    if not response.ok:
+        raise ModelError(f"{url} answered {response.status}.")
+    return BlobSource(js.File.new(js.Array.of(await response.blob()), url.rpartition("/")[2]))

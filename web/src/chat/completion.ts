@@ -1,0 +1,136 @@
+// Between a stored chat and /v1/chat/completions.
+import { Failure } from "../common/http.ts";
+import type { Chat, Message, Settings } from "./format.ts";
+import { toolDefinitions } from "./tools.ts";
+import { pathTo } from "./tree.ts";
+
+const CANDIDATES_SHOWN = 5;
+
+interface Logprob {
+  token: string;
+  logprob: number;
+}
+
+export interface Chunk {
+  choices: {
+    delta: {
+      content?: string | null;
+      reasoning_content?: string | null;
+      tool_calls?: { index: number; id?: string; function: { name?: string; arguments?: string } }[];
+    };
+    logprobs?: { content: (Logprob & { top_logprobs: Logprob[] })[] | null } | null;
+    finish_reason?: string | null;
+  }[];
+  prompt_progress?: { total: number; processed: number };
+  usage?: { prompt_tokens: number; completion_tokens: number } | null;
+  timings?: { prompt_per_second: number; predicted_per_second: number };
+}
+
+/** A code fence that nothing in `text` can close. */
+export function fenced(text: string, language = ""): string {
+  const longest = (text.match(/`+/g) ?? []).reduce((most, run) => Math.max(most, run.length), 2);
+  const fence = "`".repeat(longest + 1);
+  return `${fence}${language}\n${text.replace(/\n$/, "")}\n${fence}`;
+}
+
+export function withAttachments({ attachments = [], content }: Message): string {
+  const files = attachments.map(({ name, text }) => `File: ${name}\n${fenced(text)}`);
+  return [...files, content].filter(Boolean).join("\n\n");
+}
+
+function protocolMessages(message: Message): object[] {
+  if (message.role === "user") return [{ role: "user", content: withAttachments(message) }];
+  const calls = (message.calls ?? []).filter((call) => call.result !== undefined);
+  if (!message.content && !calls.length) return [];
+  const tool_calls = calls.map(({ id, result: _, ...called }) => ({ id, type: "function", function: called }));
+  return [
+    {
+      role: "assistant",
+      content: message.content,
+      reasoning_content: message.reasoning,
+      tool_calls: calls.length ? tool_calls : undefined,
+    },
+    ...calls.map(({ id, result }) => ({ role: "tool", tool_call_id: id, content: result })),
+  ];
+}
+
+/** Why `text` cannot serve as a schema, if it cannot. An empty text asks for any JSON object. */
+export function schemaProblem(text: string): string | null {
+  try {
+    const schema: unknown = JSON.parse(text.trim() || "{}");
+    return schema && typeof schema === "object" && !Array.isArray(schema) ? null : "The schema must be a JSON object.";
+  } catch (error) {
+    return `The schema is not valid JSON: ${(error as SyntaxError).message}`;
+  }
+}
+
+function responseFormat({ json, schema }: Settings): object | undefined {
+  if (!json) return undefined;
+  const problem = schemaProblem(schema);
+  if (problem) throw new Failure({ message: problem });
+  if (!schema.trim()) return { type: "json_object" };
+  return { type: "json_schema", json_schema: { name: "reply", strict: true, schema: JSON.parse(schema.trim()) } };
+}
+
+/** The part of the branch down to `last` that the model gets to see. */
+export function visiblePath(chat: Chat, last: string | null): Message[] {
+  const path = pathTo(chat, last);
+  return path.slice(
+    Math.max(
+      0,
+      path.findIndex(({ id }) => id === chat.context_start),
+    ),
+  );
+}
+
+/** The request that writes `reply`, or carries on with it if it has text already. */
+export function completionRequest(chat: Chat, reply: Message): object {
+  const { settings } = chat;
+  const { temperature, top_p, top_k, min_p, repetition_penalty, presence_penalty, max_tokens, seed } = settings;
+  const tools = toolDefinitions(settings);
+  return {
+    messages: [
+      ...(settings.system.trim() ? [{ role: "system", content: settings.system }] : []),
+      ...visiblePath(chat, reply.id).flatMap(protocolMessages),
+    ],
+    ...{ temperature, top_p, top_k, min_p, repetition_penalty, presence_penalty, max_tokens, seed },
+    ...(settings.probabilities && { logprobs: true, top_logprobs: CANDIDATES_SHOWN }),
+    tools: tools.length ? tools : undefined,
+    response_format: responseFormat(settings),
+    enable_thinking: settings.thinking,
+    continue_final_message: Boolean(reply.content),
+    stream: true,
+    stream_options: { include_usage: true },
+    return_progress: true,
+  };
+}
+
+export function applyChunk(message: Message, chunk: Chunk): Message {
+  const next = { ...message };
+  const { delta, logprobs, finish_reason } = chunk.choices[0] ?? {};
+  if (delta?.content) next.content += delta.content;
+  if (delta?.reasoning_content) next.reasoning = (next.reasoning ?? "") + delta.reasoning_content;
+  for (const { index, id = "", function: piece } of delta?.tool_calls ?? []) {
+    const call = next.calls?.[index] ?? { id, name: piece.name ?? "", arguments: "" };
+    next.calls = (next.calls ?? []).toSpliced(index, 1, {
+      ...call,
+      arguments: call.arguments + (piece.arguments ?? ""),
+    });
+  }
+  for (const { token, logprob, top_logprobs } of logprobs?.content ?? []) {
+    const top = top_logprobs.map(({ token, logprob }) => ({ token, logprob }));
+    next.tokens = [...(next.tokens ?? []), { token, logprob, top }];
+  }
+  if (finish_reason) next.end = finish_reason === "length" ? "length" : "complete";
+  if (chunk.usage || chunk.timings) next.usage = mergeUsage(next.usage, chunk);
+  return next;
+}
+
+function mergeUsage(known: Message["usage"], { usage, timings }: Chunk): Message["usage"] {
+  return {
+    prompt_tokens: usage?.prompt_tokens ?? known?.prompt_tokens ?? 0,
+    completion_tokens: usage?.completion_tokens ?? known?.completion_tokens ?? 0,
+    prompt_per_second: timings?.prompt_per_second ?? known?.prompt_per_second ?? 0,
+    tokens_per_second: timings?.predicted_per_second ?? known?.tokens_per_second ?? 0,
+  };
+}

@@ -1,0 +1,62 @@
+// Chats as files.
+import * as v from "valibot";
+import { Failure } from "../common/http.ts";
+import { MAX_IMPORT_BYTES } from "../common/limits.ts";
+import { fenced, withAttachments } from "./completion.ts";
+import { CHAT_VERSION, type Chat, chatSchema, type Message } from "./format.ts";
+import { readTextFile } from "./text-file.ts";
+import { groupTurns, isTree, pathTo } from "./tree.ts";
+
+const FORMAT = "shaderlm-chats";
+const envelope = v.object({ format: v.literal(FORMAT), version: v.number() });
+const contents = v.object({
+  chats: v.array(v.pipe(chatSchema, v.check(isTree, "Its messages do not form a tree"))),
+});
+
+export function toJson(chats: Chat[]): string {
+  return `${JSON.stringify({ format: FORMAT, version: CHAT_VERSION, chats }, null, 1)}\n`;
+}
+
+export async function readChatFile(file: File): Promise<Chat[]> {
+  const refuse = (why: string) => new Failure({ message: `${file.name} cannot be imported: ${why}.` });
+  const text = await readTextFile(file, MAX_IMPORT_BYTES);
+  let data: unknown;
+  try {
+    data = JSON.parse(text);
+  } catch {
+    throw refuse("it is not valid JSON");
+  }
+  if (!v.is(envelope, data)) throw refuse("it is not an export of shaderlm chats");
+  if (data.version > CHAT_VERSION) throw refuse("a newer version of shaderlm wrote it");
+  const result = v.safeParse(contents, data, { abortEarly: true });
+  if (!result.success) throw refuse(`${v.getDotPath(result.issues[0])}: ${result.issues[0].message}`);
+  return result.output.chats;
+}
+
+function messageParts(message: Message): string[] {
+  return [
+    message.reasoning ? `<details><summary>Reasoning</summary>\n\n${message.reasoning.trim()}\n\n</details>` : "",
+    message.json ? fenced(message.content, "json") : withAttachments(message),
+    ...(message.calls ?? []).map((call) => fenced(`${call.name}(${call.arguments})\n→ ${call.result ?? "no result"}`)),
+  ];
+}
+
+/** The branch on show. */
+export function toMarkdown(chat: Chat): string {
+  const turns = groupTurns(pathTo(chat, chat.current)).flatMap((turn) => [
+    `## ${turn[0].role === "user" ? "You" : (turn[0].model ?? "Assistant")}`,
+    ...turn.flatMap(messageParts),
+  ]);
+  const system = chat.settings.system ? ["## System", chat.settings.system] : [];
+  return `${[`# ${chat.title}`, ...system, ...turns].filter(Boolean).join("\n\n")}\n`;
+}
+
+export function saveAs(title: string, extension: "json" | "md", text: string): void {
+  const link = document.createElement("a");
+  link.download = `${title.replace(/[^\p{L}\p{M}\p{N}]+/gu, " ").trim() || "chat"}.${extension}`;
+  link.href = URL.createObjectURL(
+    new Blob([text], { type: extension === "md" ? "text/markdown" : "application/json" }),
+  );
+  link.click();
+  setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
+}

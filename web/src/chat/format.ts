@@ -1,0 +1,93 @@
+// The one format of a chat: in IndexedDB, in SQLite and in exported files.
+import * as v from "valibot";
+
+export const CHAT_VERSION = 1;
+
+const id = v.pipe(v.string(), v.regex(/^[\w-]{1,64}$/, "Expected 1 to 64 letters, digits or dashes"));
+const time = v.pipe(v.number(), v.minValue(0), v.maxValue(8.64e15));
+const optionalNumber = v.optional(v.nullable(v.number()), null);
+
+/** A sampling value of null leaves the choice to the model's file. */
+export const settingsSchema = v.object({
+  system: v.optional(v.string(), ""),
+  temperature: v.optional(v.nullable(v.number()), 0.7),
+  top_p: optionalNumber,
+  top_k: optionalNumber,
+  min_p: optionalNumber,
+  repetition_penalty: optionalNumber,
+  presence_penalty: optionalNumber,
+  max_tokens: optionalNumber,
+  seed: optionalNumber,
+  thinking: v.optional(v.boolean(), true),
+  probabilities: v.optional(v.boolean(), false),
+  calculator: v.optional(v.boolean(), false),
+  clock: v.optional(v.boolean(), false),
+  json: v.optional(v.boolean(), false),
+  schema: v.optional(v.string(), ""),
+});
+
+const candidate = v.object({ token: v.string(), logprob: v.number() });
+
+const messageSchema = v.object({
+  id,
+  parent: v.nullable(id),
+  role: v.picklist(["user", "assistant"]),
+  created: time,
+  content: v.string(),
+  attachments: v.optional(v.array(v.object({ name: v.string(), text: v.string() }))),
+  reasoning: v.optional(v.string()),
+  calls: v.optional(
+    v.array(v.object({ id: v.string(), name: v.string(), arguments: v.string(), result: v.optional(v.string()) })),
+  ),
+  tokens: v.optional(v.array(v.object({ ...candidate.entries, top: v.array(candidate) }))),
+  json: v.optional(v.boolean()),
+  model: v.optional(v.string()),
+  end: v.optional(v.picklist(["complete", "unfinished", "stopped", "length", "context_full", "error"])),
+  error: v.optional(v.string()),
+  usage: v.optional(
+    v.object({
+      prompt_tokens: v.number(),
+      completion_tokens: v.number(),
+      prompt_per_second: v.number(),
+      tokens_per_second: v.number(),
+    }),
+  ),
+});
+
+export const chatSchema = v.object({
+  version: v.literal(CHAT_VERSION),
+  id,
+  title: v.string(),
+  created: time,
+  updated: time,
+  /** The last message of the branch on show. */
+  current: v.nullable(id),
+  /** Messages before this one are left out of the prompt. */
+  context_start: v.optional(v.nullable(id), null),
+  settings: v.optional(settingsSchema, {}),
+  messages: v.array(messageSchema),
+});
+
+export type Settings = v.InferOutput<typeof settingsSchema>;
+export type Message = v.InferOutput<typeof messageSchema>;
+export type Chat = v.InferOutput<typeof chatSchema>;
+export type Attachment = NonNullable<Message["attachments"]>[number];
+export type Call = NonNullable<Message["calls"]>[number];
+export type ScoredToken = NonNullable<Message["tokens"]>[number];
+export type ChatSummary = Pick<Chat, "id" | "title" | "updated">;
+
+/** Fields to replace, and messages to add or replace. Two tabs that send these never undo each other's messages. */
+export type ChatPatch = Partial<Omit<Chat, "version" | "id" | "created">>;
+
+export const defaultSettings = (): Settings => v.parse(settingsSchema, {});
+
+/** `crypto.randomUUID` is missing on plain HTTP. */
+export function newId(): string {
+  return Array.from(crypto.getRandomValues(new Uint8Array(10)), (byte) => byte.toString(16).padStart(2, "0")).join("");
+}
+
+export function applyPatch(chat: Chat, patch: ChatPatch): Chat {
+  const messages = new Map(chat.messages.map((message) => [message.id, message]));
+  for (const message of patch.messages ?? []) messages.set(message.id, message);
+  return { ...chat, ...patch, messages: [...messages.values()] };
+}

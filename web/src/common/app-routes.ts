@@ -1,0 +1,60 @@
+// What the /app routes carry. The page (src/page) and the desktop server both answer them.
+
+export type DeviceChoice = "auto" | "gpu" | "cpu";
+
+export interface DeviceReport {
+  adapter: { name: string; software: boolean; discrete: boolean } | null;
+  /** Why there is no adapter. */
+  reason: string | null;
+  /** What `auto` is expected to take, as shown until a model is loaded. */
+  label: string;
+  /** System memory in bytes, where the platform tells. */
+  memory: number | null;
+}
+
+export interface StoredModel {
+  id: string;
+  name: string;
+  size: number;
+  /** Bytes so far, while the download is unfinished. */
+  downloaded?: number;
+}
+
+export interface Library {
+  models: StoredModel[];
+  loaded: string | null;
+  /** A model that the desktop server is loading already; GET /app/load follows that. */
+  loading?: string | null;
+  /** The model to load at the start. */
+  last: string | null;
+  /** Models that were at work when the tab or program died. */
+  crashed: string[];
+  free: number | null;
+}
+
+export interface LoadRequest {
+  /** With `upload`, what to call the files. */
+  model: string;
+  /** The batch under which files were PUT to /app/uploads. */
+  upload?: string;
+  device: DeviceChoice;
+  ctx_size: number | null;
+  /** Go on although the model seems too large for the memory. */
+  force?: boolean;
+  hub?: string;
+}
+
+export interface Progress {
+  stage: "start" | "check" | "download" | "copy" | "import" | "load" | "tune";
+  name: string;
+  done: number;
+  total: number;
+}
+
+/** A long job answers with a stream of these; the last is a result or an error. */
+export type JobEvent<Result> = { progress: Progress } | { result: Result } | { error: ErrorBody };
+
+export interface ErrorBody {
+  message: string;
+  code?: string | null;
+}

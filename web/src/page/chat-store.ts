@@ -1,0 +1,90 @@
+// Chats and preferences in IndexedDB. Each message is a record, so saving a streamed reply writes only that reply.
+import { type DBSchema, type IDBPDatabase, openDB } from "idb";
+import type { Chat, ChatPatch, ChatSummary, Message } from "../chat/format.ts";
+
+interface Schema extends DBSchema {
+  chats: { key: string; value: Omit<Chat, "messages"> };
+  messages: { key: [chat: string, id: string]; value: Message };
+  preferences: { key: string; value: unknown };
+}
+
+const BOTH = ["chats", "messages"] as const;
+let opened: Promise<IDBPDatabase<Schema>> | undefined;
+
+function database(): Promise<IDBPDatabase<Schema>> {
+  const forget = () => {
+    opened = undefined;
+  };
+  opened ??= openDB<Schema>("shaderlm", 1, {
+    upgrade(created) {
+      created.createObjectStore("chats", { keyPath: "id" });
+      created.createObjectStore("messages");
+      created.createObjectStore("preferences");
+    },
+    // A newer version in another tab wants to upgrade the database.
+    blocking: () => void opened?.then((old) => old.close()).then(forget),
+    terminated: forget,
+  });
+  return opened;
+}
+
+/** An array sorts after every string, so this spans all of a chat's messages. */
+const messagesOf = (id: string) => IDBKeyRange.bound([id], [id, []]);
+const folded = (text: string) => text.normalize("NFKC").toLowerCase();
+
+/** Newest first. With a query, those that hold it in their title or in a message. */
+export async function listChats(query: string): Promise<ChatSummary[]> {
+  const db = await database();
+  const matches = (text: string) => folded(text).includes(folded(query));
+  const found: ChatSummary[] = [];
+  for (const { id, title, updated } of await db.getAll("chats")) {
+    if (matches(title) || (await db.getAll("messages", messagesOf(id))).some(({ content }) => matches(content))) {
+      found.push({ id, title, updated });
+    }
+  }
+  return found.sort((a, b) => b.updated - a.updated);
+}
+
+export async function readChat(id: string): Promise<Chat | undefined> {
+  const transaction = (await database()).transaction(BOTH);
+  const head = await transaction.objectStore("chats").get(id);
+  const messages = await transaction.objectStore("messages").getAll(messagesOf(id));
+  return head && { ...head, messages: messages.sort((a, b) => a.created - b.created) };
+}
+
+/** Merges the change into the stored chat. Without `create`, it is false if there is none. */
+export async function writeChat(
+  id: string,
+  { messages = [], ...fields }: ChatPatch,
+  create: boolean,
+): Promise<boolean> {
+  const transaction = (await database()).transaction(BOTH, "readwrite");
+  const head = await transaction.objectStore("chats").get(id);
+  if (!head && !create) return false;
+  await Promise.all([
+    transaction.objectStore("chats").put({ ...head, ...fields, id } as Chat),
+    ...messages.map((message) => transaction.objectStore("messages").put(message, [id, message.id])),
+    transaction.done,
+  ]);
+  return true;
+}
+
+export async function removeChat(id: string): Promise<void> {
+  const transaction = (await database()).transaction(BOTH, "readwrite");
+  await Promise.all([
+    transaction.objectStore("chats").delete(id),
+    transaction.objectStore("messages").delete(messagesOf(id)),
+    transaction.done,
+  ]);
+}
+
+export async function readPreferences(): Promise<Record<string, unknown>> {
+  const { store } = (await database()).transaction("preferences");
+  const [keys, values] = await Promise.all([store.getAllKeys(), store.getAll()]);
+  return Object.fromEntries(keys.map((key, index) => [key, values[index]]));
+}
+
+export async function writePreferences(change: object): Promise<void> {
+  const { store, done } = (await database()).transaction("preferences", "readwrite");
+  await Promise.all([...Object.entries(change).map(([key, value]) => store.put(value, key)), done]);
+}

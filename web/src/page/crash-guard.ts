@@ -1,0 +1,40 @@
+// A tab notes the model that it is working with, and takes the note back when it is done or closes in good order.
+// A note whose tab is gone means a crash. localStorage is used because it can be written while the page closes.
+import { newId } from "../chat/format.ts";
+
+const PREFIX = "shaderlm-at-work:";
+
+export class CrashGuard {
+  private readonly key = PREFIX + newId();
+
+  constructor() {
+    void navigator.locks?.request(this.key, () => new Promise(() => {})).catch(() => {});
+    addEventListener("pagehide", () => this.note(null));
+  }
+
+  note(model: string | null): void {
+    try {
+      if (model === null) localStorage.removeItem(this.key);
+      else localStorage.setItem(this.key, model);
+    } catch {
+      // Without storage no model is loaded by itself either.
+    }
+  }
+
+  async crashed(): Promise<string[]> {
+    return (await this.orphans()).map(([, model]) => model);
+  }
+
+  async forgive(model: string): Promise<void> {
+    for (const [key, blamed] of await this.orphans()) if (blamed === model) localStorage.removeItem(key);
+  }
+
+  private async orphans(): Promise<[key: string, model: string][]> {
+    try {
+      const alive = [this.key, ...((await navigator.locks?.query())?.held ?? []).map(({ name }) => name)];
+      return Object.entries<string>(localStorage).filter(([key]) => key.startsWith(PREFIX) && !alive.includes(key));
+    } catch {
+      return [];
+    }
+  }
+}

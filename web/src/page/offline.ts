@@ -1,0 +1,17 @@
+/** Stores the site for use offline. When a newer one has been stored, `onUpdate` gets a function that switches to it. */
+export async function installOffline(onUpdate: (activate: () => void) => void): Promise<void> {
+  const registration = await navigator.serviceWorker?.register("service-worker.js").catch(() => null);
+  if (!registration) return;
+  const offer = () => {
+    const { waiting, active } = registration;
+    if (!waiting || !active) return;
+    onUpdate(() => {
+      navigator.serviceWorker.addEventListener("controllerchange", () => location.reload());
+      waiting.postMessage("activate");
+    });
+  };
+  const watch = () => registration.installing?.addEventListener("statechange", offer);
+  registration.addEventListener("updatefound", watch);
+  watch();
+  offer();
+}

@@ -1,0 +1,22 @@
+// The UI's only way out: fetch. On the desktop it reaches the server; in the page, a worker and the browser's storage.
+import { ensureOk, Failure, type Fetch } from "../common/http.ts";
+import { createPageHost } from "../page/host.ts";
+
+export const onDesktop = document.querySelector<HTMLMetaElement>("meta[name=shaderlm-host]")?.content === "desktop";
+
+const serverFetch: Fetch = (input, init) =>
+  fetch(input, init).catch((error) => {
+    throw error instanceof TypeError ? new Failure({ message: "shaderlm is not running. Start it again." }) : error;
+  });
+
+export const hostFetch = onDesktop ? serverFetch : createPageHost();
+
+export async function send(method: string, path: string, body?: unknown, signal?: AbortSignal): Promise<Response> {
+  const content =
+    body === undefined ? {} : { body: JSON.stringify(body), headers: { "content-type": "application/json" } };
+  return ensureOk(await hostFetch(path, { method, signal, ...content }));
+}
+
+export async function get<Body>(path: string): Promise<Body> {
+  return (await send("GET", path)).json();
+}

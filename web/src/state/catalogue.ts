@@ -1,0 +1,35 @@
+// A few models worth starting with. Their files are looked up in the Hub's listing; the sizes here are only a guide.
+import type { DeviceReport } from "../common/app-routes.ts";
+
+export interface CatalogueEntry {
+  id: string;
+  name: string;
+  size: number;
+  note: string;
+}
+
+const entry = (id: string, name: string, size: number, note: string): CatalogueEntry => ({ id, name, size, note });
+
+const TINY = entry("HuggingFaceTB/SmolLM2-135M-Instruct", "SmolLM2 135M", 272e6, "Runs anywhere; knows little");
+const SMALL = entry("Qwen/Qwen3-0.6B-GGUF:Q8_0", "Qwen3 0.6B", 639e6, "Reasoning and tools, sized for phones");
+const MEDIUM = entry("unsloth/Qwen3-1.7B-GGUF:Q4_K_M", "Qwen3 1.7B", 1.11e9, "Quick on a laptop's built-in GPU");
+const LARGE = entry("Qwen/Qwen3-4B-GGUF:Q4_K_M", "Qwen3 4B", 2.5e9, "A good all-rounder for a GPU with 4 GB");
+
+export const CATALOGUE = [
+  TINY,
+  entry("HuggingFaceTB/SmolLM2-360M-Instruct", "SmolLM2 360M", 726e6, "Short answers and rewriting, without a GPU"),
+  SMALL,
+  MEDIUM,
+  LARGE,
+  entry("Qwen/Qwen3-8B-GGUF:Q4_K_M", "Qwen3 8B", 5.03e9, "The best answers here; needs a GPU with 8 GB"),
+];
+
+/** WebGPU does not tell a GPU's memory, so its kind and the system's memory stand in for it. */
+export function recommend({ adapter, memory }: DeviceReport): CatalogueEntry {
+  if (!adapter || adapter.software) return TINY;
+  if (/Android|iPhone|iPad|Mobile/.test(navigator.userAgent) || (memory !== null && memory < 6e9)) return SMALL;
+  return adapter.discrete ? LARGE : MEDIUM;
+}
+
+/** The desktop stores a repository's default version under the bare name. */
+export const isStoredAs = ({ id }: CatalogueEntry, stored: string) => stored === id || stored === id.split(":")[0];

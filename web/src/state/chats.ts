@@ -1,0 +1,184 @@
+// The list of chats and the open one. A change shows at once, is saved in order, and is told to the other tabs.
+import { computed, signal } from "@preact/signals";
+import { readChatFile, saveAs, toJson, toMarkdown } from "../chat/exchange.ts";
+import {
+  applyPatch,
+  CHAT_VERSION,
+  type Chat,
+  type ChatPatch,
+  type ChatSummary,
+  newId,
+  type Settings,
+} from "../chat/format.ts";
+import { describe } from "../common/http.ts";
+import { formatCount } from "../common/units.ts";
+import { get, send } from "./api.ts";
+import { notify, report } from "./notices.ts";
+import { preferences, setPreferences } from "./preferences.ts";
+
+type News = { id: string; patch: ChatPatch } | { id: string; deleted: boolean };
+
+export const summaries = signal<ChatSummary[]>([]);
+export const search = signal("");
+/** Null is a new chat, which is stored with its first message. */
+export const openId = signal<string | null>(null);
+/** The open chat, and one that a reply is being written to. */
+export const held = signal<Record<string, Chat>>({});
+export const chat = computed(() => held.value[openId.value ?? ""] ?? null);
+export const settings = computed(() => chat.value?.settings ?? preferences.value.settings);
+export const writingTo = signal<string | null>(null);
+
+const otherTabs = new BroadcastChannel("shaderlm-chats");
+const route = (id: string) => `/app/chats/${encodeURIComponent(id)}`;
+let queue: Promise<unknown> = Promise.resolve();
+
+/** Reads wait in the same line as writes, so they see everything that was done before. */
+function inOrder<Result>(work: () => Promise<Result>): Promise<Result> {
+  const result = queue.then(work);
+  queue = result.catch(() => {});
+  return result;
+}
+
+function hold(chat: Chat): void {
+  const kept = Object.entries(held.value).filter(([id]) => id === openId.value || id === writingTo.value);
+  held.value = { ...Object.fromEntries(kept), [chat.id]: chat };
+}
+
+function forget(id: string): void {
+  const { [id]: _, ...rest } = held.value;
+  held.value = rest;
+  if (openId.value === id) show(null);
+}
+
+function show(id: string | null): void {
+  openId.value = id;
+  history.replaceState(null, "", `${location.pathname}${location.search}#${id ?? "new"}`);
+  setPreferences({ chat: id });
+}
+
+export async function refreshList(): Promise<void> {
+  const query = search.value.trim();
+  const found = await inOrder(() => get<ChatSummary[]>(`/app/chats?q=${encodeURIComponent(query)}`));
+  if (query === search.value.trim()) summaries.value = found;
+}
+
+function fetchChat(id: string): Promise<Chat | null> {
+  return inOrder(() => get<Chat>(route(id))).catch((error) => {
+    if (describe(error).code === "not_found") return null;
+    throw error;
+  });
+}
+
+export async function openChat(id: string | null): Promise<void> {
+  const found = id === null ? null : id === writingTo.value ? held.value[id] : await fetchChat(id);
+  if (found) hold(found);
+  show(found?.id ?? null);
+}
+
+const changesList = (news: News) => "deleted" in news || "title" in news.patch || "updated" in news.patch;
+
+async function announce(news: News): Promise<void> {
+  otherTabs.postMessage(news);
+  if (changesList(news)) await refreshList();
+}
+
+async function storeWhole(chat: Chat): Promise<void> {
+  await inOrder(() => send("PUT", route(chat.id), chat));
+  await announce({ id: chat.id, deleted: false });
+}
+
+const unsaved = new Set<string>();
+
+function reportUnsaved(id: string, error: unknown): void {
+  unsaved.add(id);
+  notify({ text: `This chat could not be saved: ${describe(error).message}`, failed: true });
+}
+
+export function createChat(title: string): Chat {
+  const now = Date.now();
+  const created: Chat = {
+    ...{ version: CHAT_VERSION, id: newId(), title, created: now, updated: now },
+    ...{ current: null, context_start: null, settings: settings.value, messages: [] },
+  };
+  hold(created);
+  show(created.id);
+  storeWhole(created).catch((error) => reportUnsaved(created.id, error));
+  return created;
+}
+
+function showPatch(id: string, patch: ChatPatch): void {
+  const before = held.value[id];
+  if (before) held.value = { ...held.value, [id]: applyPatch(before, patch) };
+}
+
+export async function updateChat(id: string, patch: ChatPatch): Promise<void> {
+  showPatch(id, patch);
+  try {
+    // After a failed save a patch could leave a gap in the tree, so everything is sent again.
+    await inOrder(() => {
+      const whole = unsaved.delete(id) && held.value[id];
+      return whole ? send("PUT", route(id), whole) : send("PATCH", route(id), patch);
+    });
+    await announce({ id, patch });
+  } catch (error) {
+    if (describe(error).code === "not_found") forget(id);
+    else reportUnsaved(id, error);
+  }
+}
+
+export function changeSettings(change: Partial<Settings>): void {
+  const next = { ...settings.value, ...change };
+  setPreferences({ settings: next });
+  if (openId.value) void updateChat(openId.value, { settings: next });
+}
+
+export async function deleteChat(id: string): Promise<void> {
+  const wasOpen = openId.value === id;
+  const copy = held.value[id] && id === writingTo.value ? held.value[id] : await fetchChat(id);
+  forget(id);
+  await inOrder(() => send("DELETE", route(id)));
+  await announce({ id, deleted: true });
+  if (!copy) return;
+  const run = () => storeWhole(copy).then(() => (wasOpen ? openChat(id) : undefined));
+  notify({ text: `Deleted “${copy.title}”.`, action: { label: "Undo", run } });
+}
+
+export async function exportChat(id: string, format: "json" | "md"): Promise<void> {
+  const found = await fetchChat(id);
+  if (found) saveAs(found.title, format, format === "md" ? toMarkdown(found) : toJson([found]));
+}
+
+export async function exportAllChats(): Promise<void> {
+  const chats = await Promise.all((await get<ChatSummary[]>("/app/chats")).map(({ id }) => fetchChat(id)));
+  saveAs("shaderlm chats", "json", toJson(chats.filter((found) => found !== null)));
+}
+
+const fingerprint = ({ messages }: Chat) => JSON.stringify(messages.map(({ id, content }) => [id, content]).sort());
+
+/** Never overwrites: a chat that is here already is skipped, and one that differs comes in as a copy. */
+export async function importChats(file: File): Promise<void> {
+  const chats = await readChatFile(file);
+  let added = 0;
+  for (const incoming of chats) {
+    const existing = await fetchChat(incoming.id);
+    if (existing && fingerprint(existing) === fingerprint(incoming)) continue;
+    await storeWhole(existing ? { ...incoming, id: newId() } : incoming);
+    added++;
+  }
+  const skipped = added < chats.length ? ` Skipped ${chats.length - added} that you already have.` : "";
+  notify({ text: `Imported ${formatCount(added, "chat")}.${skipped}` });
+}
+
+function hear(news: News): void {
+  if ("patch" in news) showPatch(news.id, news.patch);
+  else if (news.deleted) forget(news.id);
+  if (changesList(news)) refreshList().catch(report);
+}
+
+export async function startChats(): Promise<void> {
+  const named = () => (location.hash === "#new" ? null : location.hash.slice(1) || preferences.value.chat);
+  otherTabs.onmessage = ({ data }) => hear(data);
+  addEventListener("hashchange", () => openChat(named()).catch(report));
+  addEventListener("focus", () => refreshList().catch(() => {}));
+  await Promise.all([openChat(named()), refreshList()]);
+}

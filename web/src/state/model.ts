@@ -1,0 +1,208 @@
+// The device, the stored models, and the one that is loaded.
+import { signal } from "@preact/signals";
+import { newId } from "../chat/format.ts";
+import type { DeviceReport, ErrorBody, Library, LoadRequest, Progress } from "../common/app-routes.ts";
+import { describe, ensureOk, Failure, followJob } from "../common/http.ts";
+import { absoluteModelName } from "../common/model-name.ts";
+import { get, hostFetch, onDesktop, send } from "./api.ts";
+import { CATALOGUE, isStoredAs } from "./catalogue.ts";
+import { report } from "./notices.ts";
+import { preferences } from "./preferences.ts";
+
+export interface LoadedModel {
+  name: string;
+  device: string;
+  contextSize: number;
+  thinkingSwitch: boolean;
+}
+
+export type ModelChoice = string | File[];
+
+interface Health {
+  model: string;
+  device: string;
+  context_size: number;
+}
+
+interface Loading {
+  name: string;
+  progress: Progress;
+  /** Bytes a second, over the last few seconds. */
+  speed: number | null;
+}
+
+const SPEED_WINDOW_MS = 5000;
+
+export const device = signal<DeviceReport | null>(null);
+export const library = signal<Library | null>(null);
+export const model = signal<LoadedModel | null>(null);
+export const loading = signal<Loading | null>(null);
+export const loadFailure = signal<(ErrorBody & { choice: ModelChoice }) | null>(null);
+/** A model that is not loaded until the user agrees: a link names it on another origin, or it crashed last time. */
+export const withheld = signal<{ id: string; reason: "foreign" | "crashed" } | null>(null);
+
+let aborter = new AbortController();
+let settled: Promise<void> = Promise.resolve();
+let lastChoice: ModelChoice | null = null;
+
+export function nameOf(choice: ModelChoice): string {
+  if (typeof choice !== "string") {
+    const first = choice
+      .map(({ name }) => name)
+      .sort()
+      .find((name) => /\.gguf$/i.test(name));
+    const folder = choice[0]?.webkitRelativePath.split("/")[0];
+    return first ?? (folder || (choice.length > 1 ? "Imported model" : (choice[0]?.name ?? "")));
+  }
+  const known =
+    CATALOGUE.find((entry) => isStoredAs(entry, choice)) ?? library.value?.models.find(({ id }) => id === choice);
+  return (
+    known?.name ??
+    choice
+      .replace(/[?#].*/, "")
+      .split(/[\\/]/)
+      .findLast(Boolean) ??
+    choice
+  );
+}
+
+async function describeLoaded(): Promise<LoadedModel> {
+  const health = await get<Health>("/health");
+  const { data } = await get<{ data: { capabilities: { thinking_switch: boolean } }[] }>("/v1/models");
+  return {
+    name: health.model,
+    device: health.device,
+    contextSize: health.context_size,
+    thinkingSwitch: data[0]?.capabilities.thinking_switch ?? false,
+  };
+}
+
+export async function refreshModels(): Promise<void> {
+  library.value = await get<Library>("/app/models");
+  model.value = library.value.loaded === null ? null : await describeLoaded();
+}
+
+function progressTracker(name: string): (progress: Progress) => void {
+  let samples: { time: number; done: number }[] = [];
+  return (progress) => {
+    const time = performance.now();
+    const restarted = progress.stage !== loading.value?.progress.stage || progress.done < (samples.at(-1)?.done ?? 0);
+    samples = restarted
+      ? []
+      : samples.filter((sample, at) => at === samples.length - 1 || time - sample.time < SPEED_WINDOW_MS);
+    const first = samples[0];
+    samples.push({ time, done: progress.done });
+    const speed = first && time - first.time > 300 ? ((progress.done - first.done) / (time - first.time)) * 1000 : null;
+    loading.value = { name, progress, speed };
+  };
+}
+
+async function upload(files: File[], signal: AbortSignal, onProgress: (progress: Progress) => void): Promise<string> {
+  const batch = newId();
+  const total = files.reduce((sum, file) => sum + file.size, 0);
+  let done = 0;
+  for (const file of files) {
+    onProgress({ stage: "copy", name: file.name, done, total: files.length > 1 ? total : 0 });
+    const path = `/app/uploads/${batch}/${encodeURIComponent(file.name)}`;
+    await ensureOk(await hostFetch(path, { method: "PUT", body: file, signal }));
+    done += file.size;
+  }
+  return batch;
+}
+
+type Begin = (signal: AbortSignal, onProgress: (progress: Progress) => void) => Promise<Response>;
+
+async function track(choice: ModelChoice, begin: Begin, signal: AbortSignal): Promise<void> {
+  const onProgress = progressTracker(nameOf(choice));
+  loadFailure.value = withheld.value = null;
+  onProgress({ stage: "check", name: "", done: 0, total: 0 });
+  try {
+    await followJob(await begin(signal, onProgress), onProgress);
+    lastChoice = choice;
+  } catch (error) {
+    // The desktop server carries on when a page goes away, so it must be told.
+    if (signal.aborted) await send("DELETE", "/app/load").catch(report);
+    else if (describe(error).code !== "cancelled") loadFailure.value = { ...describe(error), choice };
+  }
+  await refreshModels().catch(report);
+  loading.value = null;
+}
+
+export const cancelLoad = () => aborter.abort();
+
+function replaceLoad(choice: ModelChoice, begin: Begin): void {
+  cancelLoad();
+  aborter = new AbortController();
+  const { signal } = aborter;
+  settled = settled.then(() => track(choice, begin, signal));
+}
+
+export function loadModel(choice: ModelChoice, force = false): void {
+  replaceLoad(choice, async (signal, onProgress) => {
+    const { device, ctx_size, hub } = preferences.value;
+    const source =
+      typeof choice === "string"
+        ? { model: choice }
+        : { model: nameOf(choice), upload: await upload(choice, signal, onProgress) };
+    return send(
+      "POST",
+      "/app/load",
+      { ...source, device, ctx_size, force, hub: hub || undefined } satisfies LoadRequest,
+      signal,
+    );
+  });
+}
+
+/** A model picked by the user outranks the one in the link, also after a reload. */
+export function chooseModel(choice: ModelChoice, force = false): void {
+  const url = new URL(location.href);
+  url.searchParams.delete("model");
+  history.replaceState(null, "", url);
+  loadModel(choice, force);
+}
+
+/** Loads the current model again, so that a new device or context size takes effect. */
+export function reloadModel(): void {
+  const { loaded, models } = library.value ?? {};
+  const choice = models?.some(({ id }) => id === loaded) ? loaded : (lastChoice ?? loaded);
+  if (choice) loadModel(choice, true);
+}
+
+export async function deleteModel(id: string): Promise<void> {
+  await send("DELETE", `/app/models?id=${encodeURIComponent(id)}`);
+  await refreshModels();
+}
+
+/** A message may be sent while the first model is still on its way. */
+export async function modelWhenReady(signal: AbortSignal): Promise<LoadedModel> {
+  const aborted = new Promise((resolve) => signal.addEventListener("abort", resolve, { once: true }));
+  for (let awaited = null; awaited !== settled && !signal.aborted; ) {
+    awaited = settled;
+    if (model.value && loading.value?.progress.stage === "download") break;
+    await Promise.race([awaited, aborted]);
+  }
+  signal.throwIfAborted();
+  if (!model.value) throw new Failure({ message: "No model is loaded. Choose one, then try again." });
+  return model.value;
+}
+
+async function loadFirstModel(): Promise<void> {
+  await refreshModels();
+  const { models, loaded, loading: underWay, last, crashed } = library.value as Library;
+  if (underWay) return replaceLoad(underWay, (signal) => send("GET", "/app/load", undefined, signal));
+  const link = new URLSearchParams(location.search).get("model")?.trim();
+  const wanted = link ? absoluteModelName(link) : (loaded ?? last ?? crashed[0]);
+  if (!wanted || wanted === loaded) return;
+  const stored = models.some(({ id, downloaded }) => id === wanted && downloaded === undefined);
+  if (crashed.includes(wanted)) withheld.value = { id: wanted, reason: "crashed" };
+  else if (link && !stored && URL.parse(wanted)?.origin !== location.origin)
+    withheld.value = { id: wanted, reason: "foreign" };
+  else loadModel(wanted);
+}
+
+export async function startModels(): Promise<void> {
+  settled = loadFirstModel().catch(report);
+  // Another window of the desktop app may have switched models.
+  if (onDesktop) addEventListener("focus", () => loading.value || refreshModels().catch(() => {}));
+  device.value = await get<DeviceReport>("/app/device");
+}

@@ -1,0 +1,35 @@
+// What the app remembers besides chats. It is kept by the host, so on the desktop it survives a change of port.
+import { effect, signal } from "@preact/signals";
+import * as v from "valibot";
+import { settingsSchema } from "../chat/format.ts";
+import { get, send } from "./api.ts";
+import { report } from "./notices.ts";
+
+const schema = v.object({
+  theme: v.fallback(v.picklist(["system", "light", "dark"]), "system"),
+  device: v.fallback(v.picklist(["auto", "gpu", "cpu"]), "auto"),
+  ctx_size: v.fallback(v.nullable(v.number()), null),
+  hub: v.fallback(v.string(), ""),
+  chat: v.fallback(v.nullable(v.string()), null),
+  /** What a new chat starts with. */
+  settings: v.optional(settingsSchema, {}),
+});
+
+export type Preferences = v.InferOutput<typeof schema>;
+
+export const preferences = signal(v.parse(schema, {}));
+
+let saved: Promise<unknown> = Promise.resolve();
+
+export async function loadPreferences(): Promise<void> {
+  preferences.value = v.parse(schema, await get("/app/preferences"));
+}
+
+export function setPreferences(change: Partial<Preferences>): void {
+  preferences.value = { ...preferences.value, ...change };
+  saved = saved.then(() => send("PATCH", "/app/preferences", change)).catch(report);
+}
+
+effect(() => {
+  document.documentElement.dataset.theme = preferences.value.theme;
+});

@@ -1,0 +1,101 @@
+import { useSignal } from "@preact/signals";
+import { ChevronDown, Cpu, Gpu, PanelLeft, Settings2, X } from "lucide-preact";
+import { useEffect } from "preact/hooks";
+import { chat, openId } from "../state/chats.ts";
+import { device, loading, model } from "../state/model.ts";
+import { dismiss, notices } from "../state/notices.ts";
+import { Composer } from "./Composer.tsx";
+import { Conversation } from "./Conversation.tsx";
+import { IconButton, opens, panel } from "./controls.tsx";
+import { useFileDrop } from "./drop.ts";
+import { ModelStatus } from "./ModelStatus.tsx";
+import { ModelsDialog } from "./ModelsDialog.tsx";
+import { SettingsDrawer } from "./SettingsDrawer.tsx";
+import { Sidebar } from "./Sidebar.tsx";
+import { Welcome } from "./Welcome.tsx";
+
+const narrow = matchMedia("(max-width: 800px)");
+
+function DeviceBadge() {
+  const label = model.value?.device ?? device.value?.label ?? "Checking…";
+  const Icon = label.startsWith("CPU") ? Cpu : Gpu;
+  return (
+    <output class="device" aria-label="Device" title={label}>
+      <Icon size={15} />
+      <span>{label}</span>
+    </output>
+  );
+}
+
+function Notices() {
+  return (
+    <div class="notices" aria-live="polite">
+      {notices.value.map((notice) => (
+        <div key={notice} class="notice" role={notice.failed ? "alert" : undefined}>
+          <p>{notice.text}</p>
+          {notice.action && (
+            <button type="button" onClick={() => Promise.resolve(notice.action?.run()).then(() => dismiss(notice))}>
+              {notice.action.label}
+            </button>
+          )}
+          <IconButton icon={X} label="Dismiss" onClick={() => dismiss(notice)} />
+        </div>
+      ))}
+    </div>
+  );
+}
+
+function Body() {
+  const title = chat.value?.title;
+  useEffect(() => {
+    document.title = title ? `${title} · shaderlm` : "shaderlm";
+  }, [title]);
+  return chat.value ? <Conversation key={openId.value} chat={chat.value} /> : <Welcome />;
+}
+
+function ModelButton() {
+  return (
+    <button type="button" class="model-button" title="Models" aria-haspopup="dialog" onClick={opens("models")}>
+      <span>{model.value?.name ?? loading.value?.name ?? "Choose a model"}</span>
+      <ChevronDown size={16} />
+    </button>
+  );
+}
+
+export function App() {
+  const sidebar = useSignal(!narrow.matches);
+  const dropping = useFileDrop();
+  const closeIfNarrow = () => {
+    if (narrow.matches) sidebar.value = false;
+  };
+  const toggle = () => {
+    sidebar.value = !sidebar.value;
+  };
+  useEffect(() => {
+    narrow.onchange = () => {
+      sidebar.value = !narrow.matches;
+    };
+  }, []);
+  return (
+    <>
+      {sidebar.value && <Sidebar onLeave={closeIfNarrow} />}
+      <main>
+        <header class="top">
+          <IconButton icon={PanelLeft} label="Chat list" aria-expanded={sidebar.value} onClick={toggle} />
+          <ModelButton />
+          <DeviceBadge />
+          <IconButton icon={Settings2} label="Settings" aria-haspopup="dialog" onClick={opens("settings")} />
+        </header>
+        <Notices />
+        <Body />
+        <div class="dock">
+          <ModelStatus />
+          <Composer />
+        </div>
+        {dropping && <div class="drop">Drop a model to load it, or text files to attach them</div>}
+      </main>
+      {panel.value === "models" && <ModelsDialog />}
+      {panel.value === "settings" && <SettingsDrawer />}
+    </>
+  );
+}

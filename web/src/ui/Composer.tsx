@@ -1,0 +1,124 @@
+import { ArrowUp, Braces, FileText, Lightbulb, type LucideIcon, Paperclip, Square, Wrench, X } from "lucide-preact";
+import { useEffect } from "preact/hooks";
+import { pathTo } from "../chat/tree.ts";
+import { changeSettings, chat, openId, settings, writingTo } from "../state/chats.ts";
+import { attach, attachments, draft } from "../state/draft.ts";
+import { library, loading, model } from "../state/model.ts";
+import { ask, stop } from "../state/reply.ts";
+import { FileButton, IconButton, isSendKey, opens, panel, useFittedTextarea } from "./controls.tsx";
+
+function ContextUse() {
+  const path = chat.value ? pathTo(chat.value, chat.value.current) : [];
+  const usage = path.findLast((message) => message.usage)?.usage;
+  if (!model.value || !usage) return null;
+  const used = usage.prompt_tokens + usage.completion_tokens;
+  const size = model.value.contextSize;
+  return (
+    <span class="context" title="Tokens of the context in use">
+      <meter aria-label="Context use" max={size} high={size * 0.85} optimum={0} value={used} />
+      {used.toLocaleString("en")} / {size.toLocaleString("en")}
+    </span>
+  );
+}
+
+function Chip(props: { icon: LucideIcon; label: string; pressed?: boolean; onClick(): void }) {
+  return (
+    <button type="button" class="chip" aria-pressed={props.pressed} onClick={props.onClick}>
+      <props.icon size={15} /> <span>{props.label}</span>
+    </button>
+  );
+}
+
+function Modes() {
+  const { thinking, json, calculator, clock } = settings.value;
+  const switchThinking = () => changeSettings({ thinking: !thinking });
+  return (
+    <>
+      {model.value?.thinkingSwitch && (
+        <Chip icon={Lightbulb} label="Think" pressed={thinking} onClick={switchThinking} />
+      )}
+      {json && <Chip icon={Braces} label="JSON" onClick={opens("settings")} />}
+      {(calculator || clock) && <Chip icon={Wrench} label="Tools" onClick={opens("settings")} />}
+    </>
+  );
+}
+
+function Attachments() {
+  const remove = (index: number) => {
+    attachments.value = attachments.value.toSpliced(index, 1);
+  };
+  if (!attachments.value.length) return null;
+  return (
+    <ul class="attachments" aria-label="Attachments">
+      {attachments.value.map((file, index) => (
+        <li key={file}>
+          <FileText size={15} /> <span>{file.name}</span>
+          <IconButton icon={X} label={`Remove ${file.name}`} onClick={() => remove(index)} />
+        </li>
+      ))}
+    </ul>
+  );
+}
+
+export function Composer() {
+  const area = useFittedTextarea(draft.value);
+  const empty = !draft.value.trim() && !attachments.value.length;
+  useEffect(() => {
+    if (matchMedia("(hover: hover)").matches) area.current?.focus();
+  }, [openId.value]);
+
+  function submit(event: Event) {
+    event.preventDefault();
+    if (empty || writingTo.value) return;
+    if (library.value && !model.value && !loading.value) {
+      panel.value = "models";
+      return;
+    }
+    ask(draft.value, attachments.value);
+    draft.value = "";
+    attachments.value = [];
+    area.current?.focus();
+  }
+
+  function onKeyDown(event: KeyboardEvent) {
+    if (isSendKey(event)) submit(event);
+    if (event.key === "Escape" && !event.isComposing) stop();
+  }
+
+  function onPaste(event: ClipboardEvent) {
+    // Word processors add a picture of the copied text, which is not what the user means to paste.
+    if (!event.clipboardData?.files.length || event.clipboardData.types.includes("text/html")) return;
+    event.preventDefault();
+    void attach([...event.clipboardData.files]);
+  }
+
+  return (
+    <form class="composer" onSubmit={submit}>
+      <Attachments />
+      <textarea
+        ref={area}
+        aria-label="Message"
+        placeholder="Ask anything"
+        rows={1}
+        dir="auto"
+        value={draft.value}
+        onInput={({ currentTarget }) => {
+          draft.value = currentTarget.value;
+        }}
+        onKeyDown={onKeyDown}
+        onPaste={onPaste}
+      />
+      <div class="row">
+        <FileButton icon={Paperclip} label="Attach text files" iconOnly onFiles={attach} />
+        <Modes />
+        <span class="spacer" />
+        <ContextUse />
+        {writingTo.value ? (
+          <IconButton key="stop" icon={Square} label="Stop" class="primary stop" onClick={stop} />
+        ) : (
+          <IconButton key="send" icon={ArrowUp} label="Send" class="primary" type="submit" disabled={empty} />
+        )}
+      </div>
+    </form>
+  );
+}

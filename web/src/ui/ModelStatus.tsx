@@ -1,0 +1,101 @@
+// Above the message box: a model on its way, or the reason that none is.
+import type { ComponentChildren } from "preact";
+import type { Progress } from "../common/app-routes.ts";
+import { formatBytes, formatDuration } from "../common/units.ts";
+import { cancelLoad, loadFailure, loading, loadModel, nameOf, withheld } from "../state/model.ts";
+import { opens } from "./controls.tsx";
+
+const STAGES: Record<Progress["stage"], string> = {
+  start: "Starting the engine for",
+  check: "Checking",
+  download: "Downloading",
+  copy: "Copying",
+  import: "Converting",
+  load: "Loading",
+  tune: "Tuning the kernels for",
+};
+
+function figures({ stage, done, total }: Progress, speed: number | null): string {
+  if (stage === "tune") return `${done} of ${total}`;
+  if (!total && !done) return "";
+  const amount = total ? `${formatBytes(done)} of ${formatBytes(total)}` : formatBytes(done);
+  if (!speed || stage === "load") return amount;
+  return `${amount} · ${formatBytes(speed)}/s${total ? ` · ${formatDuration((total - done) / speed)} left` : ""}`;
+}
+
+function Loading({ name, progress, speed }: NonNullable<typeof loading.value>) {
+  const amount = progress.total ? { max: progress.total, value: progress.done } : {};
+  return (
+    <section class="banner loading" aria-label="Model loading">
+      <p role="status">
+        {STAGES[progress.stage]} <strong>{name}</strong>
+      </p>
+      <small>{figures(progress, speed)}</small>
+      <button type="button" onClick={cancelLoad}>
+        Cancel
+      </button>
+      <progress key={progress.total > 0} aria-label="Progress" {...amount} />
+    </section>
+  );
+}
+
+interface ChoiceProps {
+  children: ComponentChildren;
+  action: string;
+  onAction(): void;
+  failed?: boolean;
+}
+
+function Choice({ children, action, onAction, failed }: ChoiceProps) {
+  return (
+    <div class={failed ? "banner failed" : "banner"} role="alert">
+      <p>{children}</p>
+      <div class="row">
+        <button type="button" class="primary" onClick={onAction}>
+          {action}
+        </button>
+        <button type="button" onClick={opens("models")}>
+          Choose another
+        </button>
+        <button type="button" onClick={dismiss}>
+          Not now
+        </button>
+      </div>
+    </div>
+  );
+}
+
+function dismiss(): void {
+  loadFailure.value = withheld.value = null;
+}
+
+export function ModelStatus() {
+  const failure = loadFailure.value;
+  if (loading.value) return <Loading {...loading.value} />;
+  if (failure) {
+    const force = failure.code === "memory";
+    const again = () => loadModel(failure.choice, force);
+    return (
+      <Choice failed action={force ? "Load anyway" : "Try again"} onAction={again}>
+        {failure.message}
+      </Choice>
+    );
+  }
+  if (!withheld.value) return null;
+  const { id, reason } = withheld.value;
+  return (
+    <Choice action={reason === "foreign" ? "Download" : "Load anyway"} onAction={() => loadModel(id)}>
+      {reason === "foreign" ? (
+        <>
+          This link wants to download a model from <strong>{URL.parse(id)?.host || "the Hugging Face Hub"}</strong>:{" "}
+          <code>{id}</code>
+        </>
+      ) : (
+        <>
+          The app crashed while <strong>{nameOf(id)}</strong> was at work, so it was not loaded again. It may be too
+          large for this device.
+        </>
+      )}
+    </Choice>
+  );
+}

@@ -1,0 +1,136 @@
+import { Check, FileUp, FolderOpen, Trash2 } from "lucide-preact";
+import { useEffect, useState } from "preact/hooks";
+import type { StoredModel } from "../common/app-routes.ts";
+import { describe } from "../common/http.ts";
+import { formatBytes } from "../common/units.ts";
+import { onDesktop } from "../state/api.ts";
+import { CATALOGUE, isStoredAs, recommend } from "../state/catalogue.ts";
+import { chooseModel, deleteModel, device, library, loading, nameOf, refreshModels } from "../state/model.ts";
+import { Dialog, FileButton, IconButton, panel } from "./controls.tsx";
+import { chooseModelFiles } from "./drop.ts";
+
+function choose(id: string): void {
+  panel.value = null;
+  chooseModel(id);
+}
+
+function Stored({ entry: { id, size, downloaded } }: { entry: StoredModel }) {
+  const [confirming, setConfirming] = useState(false);
+  const [problem, setProblem] = useState("");
+  const name = nameOf(id);
+  const verb = downloaded === undefined ? "Load" : "Resume";
+  const amount = downloaded === undefined ? formatBytes(size) : `Unfinished: ${formatBytes(downloaded)} so far`;
+  const remove = () => deleteModel(id).catch((error) => setProblem(describe(error).message));
+  return (
+    <li>
+      <div>
+        <strong>{name}</strong>
+        <small title={id}>{problem || amount}</small>
+      </div>
+      {confirming ? (
+        <>
+          <button type="button" onClick={() => setConfirming(false)}>
+            Keep
+          </button>
+          <button type="button" class="danger" onClick={remove}>
+            Delete
+          </button>
+        </>
+      ) : (
+        <>
+          {id === library.value?.loaded ? (
+            <span class="badge">
+              <Check size={14} /> In use
+            </span>
+          ) : (
+            <button type="button" aria-label={`${verb} ${name}`} onClick={() => choose(id)}>
+              {verb}
+            </button>
+          )}
+          <IconButton
+            icon={Trash2}
+            label={`Delete ${name}`}
+            disabled={loading.value !== null}
+            onClick={() => setConfirming(true)}
+          />
+        </>
+      )}
+    </li>
+  );
+}
+
+function Catalogue({ stored }: { stored: StoredModel[] }) {
+  const best = device.value && recommend(device.value);
+  return (
+    <ul class="models">
+      {CATALOGUE.filter((entry) => !stored.some(({ id }) => isStoredAs(entry, id))).map((entry) => (
+        <li key={entry.id}>
+          <div>
+            <strong>{entry.name}</strong> {entry === best && <span class="badge">Recommended</span>}
+            <small>
+              {formatBytes(entry.size)} · {entry.note}
+            </small>
+          </div>
+          <button type="button" aria-label={`Download ${entry.name}`} onClick={() => choose(entry.id)}>
+            Download
+          </button>
+        </li>
+      ))}
+    </ul>
+  );
+}
+
+function AnyModel() {
+  const [text, setText] = useState("");
+  const submit = (event: Event) => {
+    event.preventDefault();
+    choose(text.trim());
+  };
+  return (
+    <>
+      <form class="row" onSubmit={submit}>
+        <input
+          class="spacer"
+          aria-label="Repository or link"
+          placeholder={`owner/repo:Q4_K_M, a Hub link${onDesktop ? ", a URL or a path" : " or a URL"}`}
+          spellcheck={false}
+          autocapitalize="off"
+          value={text}
+          onInput={({ currentTarget }) => setText(currentTarget.value)}
+        />
+        <button type="submit" class="primary" disabled={!text.trim()}>
+          Get
+        </button>
+      </form>
+      <div class="row">
+        <FileButton icon={FileUp} label="GGUF files" onFiles={chooseModelFiles} />
+        <FileButton icon={FolderOpen} label="Safetensors folder" folder onFiles={chooseModelFiles} />
+        <small>or drop them on this window</small>
+      </div>
+    </>
+  );
+}
+
+export function ModelsDialog() {
+  useEffect(() => void refreshModels(), []);
+  const { models = [], free = null } = library.value ?? {};
+  return (
+    <Dialog title="Models">
+      <AnyModel />
+      {models.length > 0 && (
+        <section aria-label="On this device">
+          <h3>On this device {free !== null && <small>{formatBytes(free)} free</small>}</h3>
+          <ul class="models">
+            {models.map((entry) => (
+              <Stored key={entry.id} entry={entry} />
+            ))}
+          </ul>
+        </section>
+      )}
+      <section aria-label="Suggested">
+        <h3>Suggested</h3>
+        <Catalogue stored={models} />
+      </section>
+    </Dialog>
+  );
+}

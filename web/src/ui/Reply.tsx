@@ -1,0 +1,124 @@
+import { useComputed } from "@preact/signals";
+import { Lightbulb, Percent, RefreshCw, Wrench } from "lucide-preact";
+import { useState } from "preact/hooks";
+import { fenced } from "../chat/completion.ts";
+import type { Call, Message } from "../chat/format.ts";
+import type { Turn } from "../chat/tree.ts";
+import { formatCount } from "../common/units.ts";
+import { writingTo } from "../state/chats.ts";
+import { loading } from "../state/model.ts";
+import { live, liveId, prefill, regenerate } from "../state/reply.ts";
+import { Branches } from "./Branches.tsx";
+import { CopyButton, IconButton } from "./controls.tsx";
+import { Ending } from "./Ending.tsx";
+import { Markdown } from "./markdown/Markdown.tsx";
+import { TokenView } from "./TokenView.tsx";
+
+function Reasoning({ text, active }: { text: string; active: boolean }) {
+  const [open, setOpen] = useState(false);
+  return (
+    <details class="reasoning" onToggle={({ currentTarget }) => setOpen(currentTarget.open)}>
+      <summary>
+        <Lightbulb size={15} class={active ? "pulse" : ""} /> {active ? "Thinking…" : "Reasoning"}
+        {active && !open && (
+          <span class="glimpse" aria-hidden="true">
+            <span>{text.slice(-160)}</span>
+          </span>
+        )}
+      </summary>
+      {open && <Markdown text={text} />}
+    </details>
+  );
+}
+
+function ToolCall({ call }: { call: Call }) {
+  return (
+    <section class="card call" aria-label={`Tool call: ${call.name}`}>
+      <Wrench size={15} />
+      <strong>{call.name}</strong>
+      <code>{call.arguments}</code>
+      {call.result !== undefined && <samp>{call.result}</samp>}
+    </section>
+  );
+}
+
+function MessageParts({ stored, writing }: { stored: Message; writing: boolean }) {
+  const { reasoning, content, calls, json } = (writing && live.value) || stored;
+  return (
+    <>
+      {reasoning?.trim() && <Reasoning text={reasoning} active={writing && !content && !calls} />}
+      {content && <Markdown text={json ? fenced(content, "json") : content} />}
+      {calls?.map((call) => (
+        <ToolCall key={call.id} call={call} />
+      ))}
+    </>
+  );
+}
+
+function Waiting() {
+  const { processed = 0, total = 0 } = prefill.value ?? {};
+  if (processed < total) {
+    return (
+      <p class="waiting">
+        <progress aria-label="Reading the prompt" max={total} value={processed} />
+        Reading the prompt: {processed.toLocaleString("en")} of {formatCount(total, "token")}
+      </p>
+    );
+  }
+  return (
+    <p class="waiting">
+      <span class="dot pulse" /> {loading.value && !prefill.value && "Waiting for the model…"}
+    </p>
+  );
+}
+
+function Speed({ turn }: { turn: Turn }) {
+  const { usage, model } = turn.at(-1) as Message;
+  if (!usage) return null;
+  const tokens = turn.reduce((sum, message) => sum + (message.usage?.completion_tokens ?? 0), 0);
+  const prompt = `${formatCount(usage.prompt_tokens, "prompt token")}, read at ${usage.prompt_per_second.toFixed(1)} a second`;
+  return (
+    <small title={`${model}: ${prompt}`}>
+      {formatCount(tokens, "token")} · {usage.tokens_per_second.toFixed(1)} tokens/s
+    </small>
+  );
+}
+
+function RegenerateButton({ message }: { message: Message }) {
+  const busy = useComputed(() => writingTo.value !== null);
+  return <IconButton icon={RefreshCw} label="Regenerate" disabled={busy} onClick={() => regenerate(message)} />;
+}
+
+export function Reply({ turn, siblings, last }: { turn: Turn; siblings: Message[]; last: boolean }) {
+  const [showTokens, setShowTokens] = useState(false);
+  const final = turn.at(-1) as Message;
+  const writing = last && liveId.value === final.id;
+  const tokens = turn.flatMap((message) => message.tokens ?? []);
+  const text = turn.flatMap(({ content }) => content || []).join("\n\n");
+  return (
+    <article class={last ? "reply last" : "reply"} aria-label="Assistant" aria-busy={writing}>
+      {showTokens && tokens.length ? (
+        <TokenView key={final.id} tokens={tokens} />
+      ) : (
+        turn.map((message) => <MessageParts key={message.id} stored={message} writing={writing && message === final} />)
+      )}
+      {writing ? <Waiting /> : <Ending message={final} last={last} />}
+      {!writing && (
+        <div class="actions">
+          <Branches message={turn[0]} siblings={siblings} />
+          <CopyButton text={text} />
+          <RegenerateButton message={turn[0]} />
+          {tokens.length > 0 && (
+            <IconButton
+              icon={Percent}
+              label="Token probabilities"
+              aria-pressed={showTokens}
+              onClick={() => setShowTokens(!showTokens)}
+            />
+          )}
+          <Speed turn={turn} />
+        </div>
+      )}
+    </article>
+  );
+}

@@ -1,0 +1,188 @@
+import { useState } from "preact/hooks";
+import { schemaProblem } from "../chat/completion.ts";
+import type { Settings } from "../chat/format.ts";
+import { onDesktop } from "../state/api.ts";
+import { changeSettings, settings } from "../state/chats.ts";
+import { model, reloadModel } from "../state/model.ts";
+import { type Preferences, preferences, setPreferences } from "../state/preferences.ts";
+import { Dialog, panel, Switch } from "./controls.tsx";
+
+type KeyOf<Value> = { [Key in keyof Settings]: Settings[Key] extends Value ? Key : never }[keyof Settings];
+
+interface Range {
+  label: string;
+  min: number;
+  max?: number;
+  whole?: boolean;
+  placeholder?: string;
+}
+
+const SAMPLING: [KeyOf<number | null>, Range][] = [
+  ["temperature", { label: "Temperature", min: 0, max: 2 }],
+  ["max_tokens", { label: "Longest reply", min: 1, whole: true, placeholder: "No limit" }],
+  ["top_p", { label: "Top-p", min: 0.01, max: 1 }],
+  ["top_k", { label: "Top-k", min: 0, whole: true }],
+  ["min_p", { label: "Min-p", min: 0, max: 1 }],
+  ["seed", { label: "Seed", min: 0, max: 2 ** 32 - 1, whole: true, placeholder: "Random" }],
+  ["repetition_penalty", { label: "Repetition penalty", min: 0.1, max: 2 }],
+  ["presence_penalty", { label: "Presence penalty", min: -2, max: 2 }],
+];
+
+function NumberField(props: Range & { value: number | null; onChange(value: number | null): void }) {
+  const { label, min, max, whole, placeholder = "Default" } = props;
+  const [problem, setProblem] = useState("");
+  const onInput = ({ currentTarget: input }: { currentTarget: HTMLInputElement }) => {
+    setProblem(input.validationMessage);
+    if (input.validity.valid) props.onChange(input.value ? input.valueAsNumber : null);
+  };
+  return (
+    <div>
+      <label class="field">
+        {label}
+        <input
+          type="number"
+          {...{ min, max, placeholder, onInput }}
+          step={whole ? 1 : 0.01}
+          defaultValue={String(props.value ?? "")}
+          aria-invalid={Boolean(problem)}
+        />
+      </label>
+      {problem && <small class="failed">{problem}</small>}
+    </div>
+  );
+}
+
+function TextSetting({ name, label, placeholder }: { name: KeyOf<string>; label: string; placeholder: string }) {
+  return (
+    <label class="field">
+      {label}
+      <textarea
+        class={name}
+        rows={name === "schema" ? 6 : 3}
+        aria-label={label}
+        placeholder={placeholder}
+        spellcheck={name !== "schema"}
+        value={settings.value[name]}
+        onInput={({ currentTarget }) => changeSettings({ [name]: currentTarget.value })}
+      />
+    </label>
+  );
+}
+
+function SwitchSetting({ name, label, hint }: { name: KeyOf<boolean>; label: string; hint: string }) {
+  return (
+    <Switch {...{ label, hint }} checked={settings.value[name]} onChange={(on) => changeSettings({ [name]: on })} />
+  );
+}
+
+function Select<Key extends "theme" | "device">(props: {
+  name: Key;
+  label: string;
+  options: Record<Preferences[Key], string>;
+}) {
+  return (
+    <label class="field">
+      {props.label}
+      <select
+        value={preferences.value[props.name]}
+        onChange={({ currentTarget }) => setPreferences({ [props.name]: currentTarget.value })}
+      >
+        {Object.entries<string>(props.options).map(([value, text]) => (
+          <option key={value} value={value}>
+            {text}
+          </option>
+        ))}
+      </select>
+    </label>
+  );
+}
+
+function ChatSettings() {
+  const { json, schema } = settings.value;
+  return (
+    <section>
+      <h3>
+        This chat <small>and new ones</small>
+      </h3>
+      <TextSetting name="system" label="System prompt" placeholder="How the model should behave" />
+      <div class="pairs">
+        {SAMPLING.map(([name, range]) => (
+          <NumberField
+            key={name}
+            {...range}
+            value={settings.value[name]}
+            onChange={(value) => changeSettings({ [name]: value })}
+          />
+        ))}
+      </div>
+      <SwitchSetting name="thinking" label="Thinking" hint="Reason before answering, if the model can" />
+      <SwitchSetting name="calculator" label="Calculator" hint="A tool for exact arithmetic" />
+      <SwitchSetting name="clock" label="Clock" hint="A tool for the date and time" />
+      <SwitchSetting name="probabilities" label="Record token probabilities" hint="Adds a % button to new replies" />
+      <SwitchSetting name="json" label="JSON mode" hint="Every reply is JSON that fits a schema" />
+      {json && <TextSetting name="schema" label="JSON schema" placeholder="Leave empty for any JSON object" />}
+      {json && <small class="failed">{schemaProblem(schema)}</small>}
+    </section>
+  );
+}
+
+function EngineSettings() {
+  const { ctx_size, hub } = preferences.value;
+  const reload = () => {
+    panel.value = null;
+    reloadModel();
+  };
+  return (
+    <section>
+      <h3>
+        Engine <small>from the next load</small>
+      </h3>
+      <div class="pairs">
+        <Select name="device" label="Run on" options={{ auto: "Automatic", gpu: "WebGPU", cpu: "CPU" }} />
+        <NumberField
+          label="Context size"
+          min={16}
+          whole
+          placeholder="Automatic"
+          value={ctx_size}
+          onChange={(size) => setPreferences({ ctx_size: size })}
+        />
+      </div>
+      {!onDesktop && (
+        <label class="field">
+          Hub mirror
+          <input
+            type="url"
+            placeholder="https://huggingface.co"
+            value={hub}
+            onInput={({ currentTarget }) => setPreferences({ hub: currentTarget.value })}
+          />
+        </label>
+      )}
+      <div class="row">
+        <button type="button" disabled={!model.value} onClick={reload}>
+          Reload the model
+        </button>
+      </div>
+      {onDesktop && (
+        <small>
+          While this app runs, OpenAI clients can use <code>{location.origin}/v1</code> and Anthropic clients{" "}
+          <code>{location.origin}</code>.
+        </small>
+      )}
+    </section>
+  );
+}
+
+export function SettingsDrawer() {
+  return (
+    <Dialog title="Settings" drawer>
+      <ChatSettings />
+      <EngineSettings />
+      <section>
+        <h3>Appearance</h3>
+        <Select name="theme" label="Theme" options={{ system: "Like the system", light: "Light", dark: "Dark" }} />
+      </section>
+    </Dialog>
+  );
+}

@@ -1,0 +1,83 @@
+import { Download, FolderOpen } from "lucide-preact";
+import type { DeviceReport } from "../common/app-routes.ts";
+import { formatBytes } from "../common/units.ts";
+import { isStoredAs, recommend } from "../state/catalogue.ts";
+import { draft } from "../state/draft.ts";
+import { chooseModel, device, library, loading, model, withheld } from "../state/model.ts";
+import { FileButton, opens } from "./controls.tsx";
+import { chooseModelFiles } from "./drop.ts";
+
+const STARTERS = [
+  "Explain what a GPU does, in three sentences.",
+  "Write a Python function that checks for a palindrome.",
+  "Give me five ideas for a rainy weekend.",
+];
+
+function deviceAdvice({ adapter, reason }: DeviceReport): string {
+  if (!adapter) return `${reason} A small model can still run on the CPU, slowly.`;
+  if (adapter.software)
+    return "WebGPU has no graphics card to use here, only a slow software adapter. A small model is best.";
+  return `WebGPU is ready on ${adapter.name}.`;
+}
+
+function Recommendation({ report }: { report: DeviceReport }) {
+  const best = recommend(report);
+  const { id, name, size, note } = best;
+  const stored = library.value?.models.some((entry) => isStoredAs(best, entry.id) && entry.downloaded === undefined);
+  return (
+    <>
+      <section class="card recommendation" aria-label="Recommended model">
+        <div>
+          <small>Recommended for this device</small>
+          <h3>{name}</h3>
+          <small>
+            {note} · {formatBytes(size)}
+          </small>
+        </div>
+        <button type="button" class="primary" onClick={() => chooseModel(id)}>
+          <Download size={16} /> {stored ? "Load" : "Download"} and {report.adapter ? "chat" : "run on the CPU"}
+        </button>
+        <p>{deviceAdvice(report)}</p>
+      </section>
+      <div class="row">
+        <button type="button" onClick={opens("models")}>
+          Other models
+        </button>
+        <FileButton icon={FolderOpen} label="Open a GGUF file" onFiles={chooseModelFiles} />
+      </div>
+    </>
+  );
+}
+
+function Starters() {
+  const use = (text: string) => {
+    draft.value = text;
+    document.querySelector("textarea")?.focus();
+  };
+  return (
+    <div class="starters">
+      {STARTERS.map((text) => (
+        <button key={text} type="button" onClick={() => use(text)}>
+          {text}
+        </button>
+      ))}
+    </div>
+  );
+}
+
+export function Welcome() {
+  const chosen = model.value || loading.value;
+  return (
+    <div class="welcome">
+      <div role="log" aria-label="Conversation" />
+      <img src="icon.svg" alt="" width={56} height={56} />
+      <h2>{chosen ? "What is on your mind?" : "Chat with a model on your own device"}</h2>
+      <p>The model runs here, so what you write stays here.</p>
+      {chosen ? (
+        <Starters />
+      ) : (
+        device.value && library.value && !withheld.value && <Recommendation report={device.value} />
+      )}
+    </div>
+  );
+}

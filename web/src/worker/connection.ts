@@ -1,0 +1,85 @@
+// The page's end of the worker, in the shape of fetch.
+import { Failure } from "../common/http.ts";
+import type { Answer, WorkerRequest, WorkerState } from "./protocol.ts";
+
+/** A worker's script must be of the page's origin, but it may import one that is not. */
+function spawn(script: URL): Worker {
+  if (script.origin === location.origin) return new Worker(script, { type: "module" });
+  const stub = new Blob([`import ${JSON.stringify(script)};`], { type: "text/javascript" });
+  return new Worker(URL.createObjectURL(stub), { type: "module" });
+}
+
+export class Connection {
+  private readonly worker: Worker;
+  private readonly ended = new AbortController();
+
+  constructor(script: URL, onState: (state: WorkerState) => void = () => {}) {
+    const update = (state: WorkerState) => {
+      if (state.fatal) this.close(state.fatal);
+      onState(state);
+    };
+    this.worker = spawn(script);
+    this.worker.onmessage = ({ data }) => update(data);
+    this.worker.onerror = ({ message }) => {
+      update({ loaded: null, busy: null, fatal: `The engine stopped: ${message ?? `${script} did not load`}.` });
+    };
+  }
+
+  get closed(): boolean {
+    return this.ended.signal.aborted;
+  }
+
+  close(message = "The engine was closed."): void {
+    this.worker.terminate();
+    this.ended.abort(new Failure({ message }));
+  }
+
+  /** Only the path of the URL counts. */
+  async fetch(input: RequestInfo | URL, init?: RequestInit, files?: WorkerRequest["files"]): Promise<Response> {
+    const request = new Request(input instanceof Request ? input : new URL(input, "http://engine/"), init);
+    const body = new Uint8Array(await request.arrayBuffer());
+    // A Request's own signal stops following the caller's once the Request is collected.
+    const signal = AbortSignal.any([init?.signal ?? request.signal, this.ended.signal]);
+    signal.throwIfAborted();
+    const { port1, port2: port } = new MessageChannel();
+    const [path, headers] = [new URL(request.url).pathname, Object.fromEntries(request.headers)];
+    this.worker.postMessage({ method: request.method, path, headers, body, port, files } satisfies WorkerRequest, [
+      port,
+    ]);
+    return receive(port1, signal);
+  }
+}
+
+function receive(port: MessagePort, signal: AbortSignal): Promise<Response> {
+  return new Promise((resolve, reject) => {
+    let controller: ReadableStreamDefaultController<Uint8Array>;
+    const finish = () => {
+      port.postMessage("abort");
+      port.onmessage = null;
+      port.close();
+      signal.removeEventListener("abort", onAbort);
+    };
+    const fail = (reason: unknown) => {
+      finish();
+      controller.error(reason);
+      reject(reason);
+    };
+    const onAbort = () => fail(signal.reason);
+    const body = new ReadableStream<Uint8Array>({
+      start(started) {
+        controller = started;
+      },
+      cancel: finish,
+    });
+    signal.addEventListener("abort", onAbort);
+    port.onmessage = ({ data }: MessageEvent<Answer>) => {
+      if ("status" in data) resolve(new Response(data.status === 204 ? null : body, data));
+      else if ("chunk" in data) controller.enqueue(data.chunk);
+      else if ("failure" in data) fail(new Failure({ message: data.failure }));
+      else {
+        finish();
+        controller.close();
+      }
+    };
+  });
+}

@@ -1,0 +1,96 @@
+// The worker: it gets models ready, and hands every other request to the engine's own routes.
+import type { JobEvent, LoadRequest, Progress } from "../common/app-routes.ts";
+import { describe } from "../common/http.ts";
+import { startBridge } from "./bridge.ts";
+import { obtain } from "./obtain.ts";
+import type { Answer, WorkerRequest, WorkerState } from "./protocol.ts";
+
+const PROGRESS_EVERY_MS = 100;
+
+const state: WorkerState = { loaded: null, busy: null };
+let jobsAtWork = 0;
+let lastLoad: Promise<unknown> = Promise.resolve();
+
+function stopForGood(error: unknown): void {
+  postMessage({ loaded: null, busy: null, fatal: `The engine stopped: ${describe(error).message}` });
+}
+
+const started = startBridge(new URL("runtime/", `${import.meta.url}`), stopForGood);
+started.catch(stopForGood);
+
+/** The page notes what is at work, so that it knows whom to blame after a crash. */
+async function atWork<Result>(id: string | null, work: () => Promise<Result>): Promise<Result> {
+  jobsAtWork++;
+  postMessage(Object.assign(state, { busy: id }));
+  try {
+    return await work();
+  } finally {
+    if (--jobsAtWork === 0) state.busy = null;
+    postMessage(state);
+  }
+}
+
+interface Exchange extends WorkerRequest {
+  signal: AbortSignal;
+  answer(answer: Answer): void;
+}
+
+/** Answers with a stream of progress events, and then the result or the error. */
+async function streamJob<Result>(
+  { answer }: Exchange,
+  job: (onProgress: (progress: Progress) => void) => Promise<Result>,
+) {
+  const send = (event: JobEvent<Result>) =>
+    answer({ chunk: new TextEncoder().encode(`data: ${JSON.stringify(event)}\n\n`) });
+  let last = { stage: "", time: 0 };
+  const onProgress = ({ stage, name, done, total }: Progress) => {
+    const time = performance.now();
+    if (stage === last.stage && done !== total && time - last.time < PROGRESS_EVERY_MS) return;
+    last = { stage, time };
+    send({ progress: { stage, name, done, total } });
+  };
+  answer({ status: 200, headers: { "content-type": "text/event-stream" } });
+  await job(onProgress).then(
+    (result) => send({ result }),
+    (error) => send({ error: describe(error) }),
+  );
+}
+
+async function load({ body, files, signal }: Exchange, onProgress: (progress: Progress) => void): Promise<string> {
+  const request: LoadRequest = JSON.parse(new TextDecoder().decode(body));
+  onProgress({ stage: "start", name: "", done: 0, total: 0 });
+  const call = await started;
+  const { id, parts } = await obtain({ request, call, signal, onProgress }, files);
+  await atWork(id, async () => {
+    state.loaded = null;
+    const { device, ctx_size } = request;
+    await call("load", signal, { device, ctx_size }, { files: parts, on_progress: onProgress });
+    state.loaded = id;
+  });
+  return id;
+}
+
+async function respond(exchange: Exchange): Promise<void> {
+  const { method, path, headers, body, signal, answer } = exchange;
+  if (path === "/app/load") {
+    // A load waits until the one before it, which may have been aborted, has let go of its files.
+    const before = lastLoad;
+    lastLoad = streamJob(exchange, (onProgress) => before.then(() => load(exchange, onProgress)));
+    await lastLoad;
+    return;
+  }
+  const call = await started;
+  await atWork(state.busy ?? state.loaded, () => call("respond", signal, { method, path, headers }, { body, answer }));
+}
+
+self.onmessage = async ({ data: request }: MessageEvent<WorkerRequest>) => {
+  const aborter = new AbortController();
+  const answer = (message: Answer) => request.port.postMessage(message);
+  request.port.onmessage = () => aborter.abort();
+  try {
+    await respond({ ...request, signal: aborter.signal, answer });
+    answer({ end: true });
+  } catch (error) {
+    answer({ failure: describe(error).message });
+  }
+};
