@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 from shaderlm.weights.importer.config import Config
 
-_YARN_OPTIONS = {"attention_factor": "yarn_attn_factor", "beta_fast": "yarn_beta_fast", "beta_slow": "yarn_beta_slow"}
+# Other values would be ignored when the GGUF is run.
+_YARN_DEFAULTS = {"attention_factor": None, "mscale": None, "beta_fast": 32, "beta_slow": 1, "truncate": True}
 
 
 def _settings(config: Config) -> Config:
@@ -29,7 +30,9 @@ def rope_metadata(config: Config) -> dict[str, Any]:
     if kind == "yarn":
         original = rope.count("original_max_position_embeddings", config.count("max_position_embeddings"))
         metadata["rope.scaling.original_context_length"] = original
-        metadata |= {f"rope.scaling.{key}": rope.number(name) for name, key in _YARN_OPTIONS.items() if rope.get(name)}
+        for key, default in _YARN_DEFAULTS.items():
+            if rope.get(key, default) != default:
+                raise rope.unsupported(key)
     return metadata
 
 

@@ -39,7 +39,9 @@ async def _read_header(source: ByteSource) -> list[TensorInfo]:
         raise ModelError(f"{source.name} has {len(header):,} tensors; the limit is {limits.MAX_TENSORS:,}.")
     with reading(source.name):
         tensors = [
-            _tensor(source, name, entry["dtype"], entry["shape"], [8 + length + at for at in entry["data_offsets"]])
+            _tensor(
+                source, name, str(entry["dtype"]), entry["shape"], [8 + length + at for at in entry["data_offsets"]]
+            )
             for name, entry in header.items()
         ]
     end = max((tensor.offset + tensor.nbytes for tensor in tensors), default=0)

@@ -32,7 +32,8 @@ class PlannedTensor:
 
     async def chunks(self, config: Config) -> AsyncIterator[bytes]:
         stored = self.stored
-        step = max(1, _CHUNK_WEIGHTS // stored.shape[-1] // config.head_size) * config.head_size
+        together = config.head_size if self.edit else 1
+        step = max(1, _CHUNK_WEIGHTS // stored.shape[-1] // together) * together
         for start in range(0, stored.rows, step):
             values = await read_floats(stored, start, min(start + step, stored.rows))
             if not np.isfinite(values).all():

@@ -90,8 +90,8 @@ class _Transfer:
 
     async def _receive(self, response: httpx2.Response, done: int) -> None:
         total = self._file.size if self._file.size is not None else extent(response)[1]
-        with self._partial.open("ab") as file:
-            file.truncate(done)
+        with self._partial.open("r+b" if done else "wb") as file:
+            file.seek(done)
             self._version_note.write_bytes(self._version(response))
             check_space(self._partial, (total or 0) - done, self._file.name)
             async for chunk in response.aiter_bytes():

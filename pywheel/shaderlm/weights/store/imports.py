@@ -21,6 +21,10 @@ class _FileSink:
         self._file.write(data)
 
 
+def import_name(name: str, quantize: str) -> str:
+    return f"{safe_name(name)}.gguf" if quantize == "none" else f"{safe_name(name)}-{quantize.upper()}.gguf"
+
+
 async def convert(paths: Sequence[Path], target: Path, *, name: str, quantize: str, on_progress: OnProgress) -> None:
     """`paths` are a model folder's files. If the import fails, the target stays as it was."""
     with contextlib.ExitStack() as stack:
@@ -33,7 +37,7 @@ async def import_into(
     record: Record, paths: Sequence[Path], name: str, quantize: str, origin: str, on_progress: OnProgress
 ) -> Path:
     """The caller holds the record's lock."""
-    target = record.folder / f"{safe_name(name)}{'' if quantize == 'none' else '-' + quantize.upper()}.gguf"
+    target = record.folder / import_name(name, quantize)
     await convert(paths, target, name=name, quantize=quantize, on_progress=on_progress)
     return record.finish([target], quantize.upper(), origin)
 

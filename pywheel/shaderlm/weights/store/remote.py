@@ -10,6 +10,7 @@ import httpx2
 
 from shaderlm.errors import ModelError
 from shaderlm.progress import OnProgress, ignore_progress
+from shaderlm.weights.gguf_header import read_header
 from shaderlm.weights.gguf_reader import open_gguf, part_names
 from shaderlm.weights.importer import IMPORT_VERSION, check_importable
 from shaderlm.weights.model_file import ModelFile
@@ -23,6 +24,7 @@ from shaderlm.weights.reference import (
     quant_label,
 )
 from shaderlm.weights.source import ByteSource, FileSource
+from shaderlm.weights.store.disk import replacing
 from shaderlm.weights.store.download import RemoteFile, download
 from shaderlm.weights.store.hub import Snapshot, find_snapshot, hub_client
 from shaderlm.weights.store.imports import import_into
@@ -56,6 +58,20 @@ async def pull(
     async with hub_client() as client:
         snapshot = await find_snapshot(client, reference, or_cached=not update)
         return await _pull_snapshot(client, snapshot, on_progress, check)
+
+
+async def export(model: str, target: Path, *, quantize: str, on_progress: OnProgress) -> None:
+    """Copy out the import of a safetensors repository."""
+
+    def refuse(*_: ModelFile) -> None:
+        raise ModelError(f"{model} is in GGUF already. `shaderlm pull` downloads it.")
+
+    path = await pull(model, quantize=quantize, on_progress=on_progress, check=refuse)
+    with contextlib.closing(FileSource(path)) as source:
+        if "shaderlm.import_version" not in (await read_header(source))[0]:
+            refuse()
+    with path.open("rb") as stored, replacing(target) as copy:
+        shutil.copyfileobj(stored, copy)
 
 
 def _names_gguf(path: str | None) -> bool:

@@ -1,0 +1,73 @@
+"""Imported models agree with Transformers and llama.cpp. tests/fixtures/record_random_models.py has the method."""
+
+import hashlib
+
+import numpy as np
+import pytest
+
+from shaderlm.progress import ignore_progress
+from shaderlm.text.tokenizer import load_tokenizer
+from shaderlm.weights.resolve import open_model
+from shaderlm.weights.store import convert
+from tests.support.llama_logits import llama_logits
+from tests.support.logits import all_logits
+from tests.support.models import llama_tool, smollm2_folder, smollm2_gguf
+from tests.support.random_models import CONFIGS, FIXTURES, log_softmax, write_random_model
+
+# The keys and values are cached as f16, by us and by llama.cpp. Transformers keeps them as f32.
+TOLERANCE = 0.02
+
+
+@pytest.fixture(scope="module", params=CONFIGS)
+async def imported(request, tmp_path_factory):
+    family, scratch = request.param, tmp_path_factory.mktemp("imported")
+    files = list(write_random_model(scratch / family, family).iterdir())
+    await convert(files, scratch / "model.gguf", name=family, quantize="none", on_progress=ignore_progress)
+    return scratch / "model.gguf", dict(np.load(FIXTURES / f"{family}.npz"))
+
+
+@pytest.mark.parametrize("device", ["cpu", "gpu"])
+async def test_logprobs_are_those_of_transformers(imported, device):
+    path, recorded = imported
+    file = await open_model(path)
+    logits = await all_logits(file, recorded["tokens"].tolist(), device, chunks=[19, 1, 1, 1, 1, 5])
+    file.close()
+    np.testing.assert_allclose(log_softmax(logits)[:, recorded["columns"]], recorded["transformers"], atol=TOLERANCE)
+
+
+async def test_tokens_are_those_of_the_folders_own_tokenizer(imported):
+    path, recorded = imported
+    file = await open_model(path)
+    file.close()
+    tokenizer = load_tokenizer(file.metadata, file.name)
+    assert tokenizer.with_bos(tokenizer.encode(str(recorded["prompt"]), special=False)) == recorded["tokens"].tolist()
+
+
+def test_llama_cpp_agreed_on_these_very_bytes(imported):
+    path, recorded = imported
+    assert hashlib.sha256(path.read_bytes()).hexdigest() == recorded["gguf_sha256"], "record the fixtures again"
+    assert recorded["llama_cpp_tokens"].tolist() == recorded["tokens"].tolist()
+    np.testing.assert_allclose(recorded["llama_cpp"], recorded["transformers"][-1], atol=TOLERANCE)
+
+
+def test_llama_cpp_runs_the_import(imported):
+    path, recorded = imported
+    tokens, logits = llama_logits(llama_tool("llama-debug"), path, str(recorded["prompt"]))
+    assert tokens == recorded["tokens"].tolist()
+    np.testing.assert_allclose(log_softmax(logits)[recorded["columns"]], recorded["transformers"][-1], atol=0.03)
+
+
+@pytest.mark.parametrize("quantize", ["q8_0", "q4_0"])
+async def test_smollm2_gets_the_tensors_and_keys_of_the_reference_file(quantize):
+    reference = await open_model(smollm2_gguf(quantize.upper()))
+    ours = await open_model(smollm2_folder(), quantize=quantize)
+    keys = reference.metadata.keys() - {"general.name"}
+    assert {key: ours.metadata[key] for key in keys} == {key: reference.metadata[key] for key in keys}
+    assert ours.tensors.keys() == reference.tensors.keys()
+    for name, tensor in ours.tensors.items():
+        expected = reference.tensors[name]
+        assert (tensor.type, tensor.shape) == (expected.type, expected.shape)
+        same = await tensor.read_rows(0, tensor.rows) == await expected.read_rows(0, tensor.rows)
+        assert same, name
+    ours.close()
+    reference.close()

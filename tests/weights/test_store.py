@@ -1,0 +1,270 @@
+import asyncio
+import errno
+import json
+import os
+import shutil
+import subprocess
+import sys
+from collections import namedtuple
+from pathlib import Path
+
+import huggingface_hub
+import pytest
+
+from shaderlm.engine.footprint import check_runnable
+from shaderlm.errors import ModelError
+from shaderlm.weights.resolve import open_model
+from shaderlm.weights.store import disk, list_models, network, pull, remove
+from tests.support.fake_hub import FakeHub
+from tests.support.random_models import TEMPLATE, write_random_model
+from tests.support.scripted_model import write_scripted_model
+from tests.weights.test_gguf_reader import write as write_sample
+
+Q4, Q8 = "tiny-Q4_K_M.gguf", "tiny-Q8_0.gguf"
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    """Has the repositories own/gguf and own/tensors. The store and the Hub's cache start empty."""
+    with FakeHub() as hub:
+        hub.repos = {"own/gguf": tmp_path / "gguf", "own/tensors": write_random_model(tmp_path / "tensors", "mistral")}
+        hub.repos["own/gguf"].mkdir()
+        for name in (Q4, Q8):
+            write_scripted_model(tmp_path / "gguf" / name, TEMPLATE, [name])
+        hub.model = tmp_path / "gguf" / Q4
+        settings = {"ENDPOINT": hub.origin, "HF_HUB_CACHE": str(tmp_path / "cache"), "HF_HUB_OFFLINE": False}
+        for name, value in settings.items():
+            monkeypatch.setattr(huggingface_hub.constants, name, value)
+        monkeypatch.setattr(network, "RETRY_DELAYS", (0, 0))
+        variables = {"SHADERLM_HOME": tmp_path / "home", "HF_TOKEN": "test-token", "HF_ENDPOINT": hub.origin}
+        for name, value in (variables | {"HF_HUB_CACHE": tmp_path / "cache"}).items():
+            monkeypatch.setenv(name, str(value))
+        yield hub
+
+
+@pytest.fixture(params=["hub", "url"])
+def model(request, hub):
+    return "own/gguf" if request.param == "hub" else hub.serve(hub.model)
+
+
+def large_files(tmp_path):
+    found = [path for folder in ("cache", "home") for path in (tmp_path / folder).rglob("*")]
+    return [path for path in found if path.is_file() and path.stat().st_size > 1000]
+
+
+def break_off_after(hub, size):
+    """Each download gets that many bytes at first, and nothing when it tries again."""
+    whole = hub.model.stat().st_size
+    hub.tamper = lambda data: data[: size if len(data) == whole else 0]
+
+
+async def test_pull_list_and_remove(hub, model, tmp_path):
+    seen = []
+    path = await pull(model, on_progress=seen.append)
+    size = hub.model.stat().st_size
+    assert path.name == Q4 and path.read_bytes() == hub.model.read_bytes()
+    assert (seen[-1].stage, seen[-1].name, seen[-1].done, seen[-1].total) == ("download", Q4, size, size)
+    assert [(m.name, m.size, m.path, m.quant) for m in list_models()] == [(model, size, path, "Q4_K_M")]
+
+    hub.requests.clear()
+    (await open_model(model)).close()
+    assert hub.requests == []
+
+    assert remove(model) >= size
+    assert list_models() == [] and large_files(tmp_path) == []
+    with pytest.raises(ModelError, match="not among the stored models"):
+        remove(model)
+
+
+async def test_cache_is_shared_with_huggingface_hub_both_ways(hub, tmp_path):
+    path = await pull("own/gguf")
+    found = huggingface_hub.try_to_load_from_cache("own/gguf", Q4, cache_dir=tmp_path / "cache")
+    assert found == str(path)
+    assert huggingface_hub.scan_cache_dir(tmp_path / "cache").warnings == []
+
+    shutil.rmtree(tmp_path / "home")  # now the file is another program's
+    hub.statuses = [503] * 9
+    assert await pull("own/gguf") == path
+    remove("own/gguf")
+    assert path.exists()
+
+
+async def test_versions_of_a_repository_are_stored_once_each(hub):
+    default = await pull("own/gguf:q4_k_m")
+    assert await pull("own/gguf") == default
+    assert (await pull("own/gguf:Q8_0")).name == Q8
+    assert [model.name for model in list_models()] == ["own/gguf", "own/gguf:Q8_0"]
+
+    link = f"https://huggingface.co/own/gguf/blob/main/{Q4}"
+    assert await pull(link) == default
+    remove("own/gguf:Q4_K_M")
+    assert default.exists()
+    remove(link)
+    assert not default.exists()
+    assert [name for name, _ in hub.downloads()] == [Q4, Q8]
+
+
+async def test_repository_is_imported_once_and_again_after_an_update(hub, tmp_path):
+    async def embedding_and_query_types(model, **options):
+        file = await open_model(model, **options)
+        file.close()
+        return file.tensors["output.weight"].type, file.tensors["blk.0.attn_q.weight"].type
+
+    assert await embedding_and_query_types("own/tensors") == ("Q8_0", "Q8_0")
+    fetched = hub.downloads()
+    assert await embedding_and_query_types("own/tensors", quantize="q4_0") == ("Q8_0", "Q4_0")
+    assert await embedding_and_query_types("own/tensors:none") == ("F16", "F16")
+    assert [model.name for model in list_models()] == ["own/tensors", "own/tensors:NONE", "own/tensors:Q4_0"]
+    assert hub.downloads() == fetched
+
+    (hub.repos["own/tensors"] / "chat_template.jinja").write_text("newer")
+    assert b"newer" not in (await pull("own/tensors")).read_bytes()
+    assert b"newer" in (await pull("own/tensors", update=True)).read_bytes()
+    assert hub.downloads() == [*fetched, ("chat_template.jinja", None)]
+
+
+async def test_local_folder_is_imported_again_only_when_it_changes(hub):
+    async def stages():
+        seen = []
+        (await open_model(folder / "model-00001-of-00002.safetensors", on_progress=seen.append)).close()
+        return {progress.stage for progress in seen}
+
+    folder = hub.repos["own/tensors"]
+    assert [await stages(), await stages()] == [{"import"}, set()]
+    (folder / "generation_config.json").write_text("{}")
+    assert await stages() == {"import"}
+    before = sorted(folder.iterdir())
+    remove(str(folder))
+    assert list_models() == [] and sorted(folder.iterdir()) == before
+
+
+async def test_split_set_is_fetched_from_any_part(hub, tmp_path):
+    (tmp_path / "split").mkdir()
+    parts = write_sample(tmp_path / "split" / "m-Q8_0.gguf", split_max_tensors=1)
+    hub.repos["own/split"] = tmp_path / "split"
+    for model in ("own/split", f"{hub.serve(tmp_path / 'split')}/{parts[1].name}"):
+        file = await open_model(model)
+        file.close()
+        assert len(file.sources) == len(file.tensors) == 3
+
+
+async def test_download_outlasts_a_busy_host_that_keeps_cutting_off(hub, model):
+    hub.statuses = [429, 503]
+    hub.tamper = lambda data: data[:30_000]
+    assert (await pull(model)).read_bytes() == hub.model.read_bytes()
+    assert len(hub.downloads()) > 5
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+async def test_failed_download_resumes_in_the_next_run(hub, model, ranges):
+    break_off_after(hub, 50_000)
+    with pytest.raises(ModelError, match=f"Cannot download .*{Q4}"):
+        await pull(model)
+    [unfinished] = list_models()
+    assert unfinished.path is None and 50_000 <= unfinished.size < 51_000
+
+    hub.tamper, hub.ranges = lambda data: data, ranges
+    assert (await pull(model)).read_bytes() == hub.model.read_bytes()
+    assert hub.downloads()[-1] == (Q4, "bytes=49999-")
+
+
+async def test_file_that_changed_meanwhile_is_not_spliced(hub):
+    url = hub.serve(hub.model)
+    break_off_after(hub, 150_000)
+    with pytest.raises(ModelError):
+        await pull(url)
+    hub.tamper = lambda data: data
+    old = hub.model.read_bytes()
+    hub.model.write_bytes(old[:20_000] + os.urandom(len(old) - 20_000))
+    os.utime(hub.model, (1, 1))
+    assert (await pull(url)).read_bytes() == hub.model.read_bytes()
+
+
+async def test_cancelled_download_is_kept_until_it_is_removed(hub, model, tmp_path):
+    task = asyncio.create_task(pull(model, on_progress=lambda _: task.cancel()))
+    with pytest.raises(asyncio.CancelledError):
+        await task
+    assert [path.suffix for path in large_files(tmp_path)] == [".incomplete"]
+    remove(model)
+    assert large_files(tmp_path) == []
+
+
+async def test_damaged_download_is_refused_and_not_kept(hub, tmp_path):
+    hub.tamper = lambda data: data[:-1] + b"?"
+    with pytest.raises(ModelError, match="checksum is wrong"):
+        await pull("own/gguf")
+    assert large_files(tmp_path) == []
+
+
+async def test_what_cannot_run_is_refused_before_the_download(hub, tmp_path):
+    hub.model.write_bytes(hub.model.read_bytes().replace(b"llama", b"mamba"))
+    config = hub.repos["own/tensors"] / "config.json"
+    config.write_text(json.dumps({"model_type": "bert"}))
+    (tmp_path / "page.gguf").write_text("<!doctype html><title>Sign in</title>")
+    hub.gated.add("own/gated")
+    hub.repos["own/gated"] = hub.repos["own/gguf"]
+    for model, message in {
+        "own/gguf": "mamba",
+        "own/tensors": "unsupported model_type 'bert'",
+        "own/gated": "Accept its terms",
+        "own/absent": "not a file, a folder or a public model",
+        hub.serve(hub.model): "mamba",
+        hub.serve(tmp_path / "page.gguf"): "page.gguf is an HTML page",
+        f"{hub.origin}/absent.gguf?key=secret": r"absent\.gguf: the host answered 404 Not Found",
+    }.items():
+        with pytest.raises(ModelError, match=message):
+            await open_model(model, check=check_runnable)
+    assert list_models() == [] and large_files(tmp_path) == []
+
+
+async def test_token_goes_to_the_hub_alone(hub):
+    with FakeHub() as other:
+        hub.redirect = other
+        await pull("own/gguf")
+        await pull(other.serve(hub.model))
+    assert set(hub.authorizations) == {"Bearer test-token"}
+    assert set(other.authorizations) == {None}
+
+
+async def test_offline_mode_asks_nothing(hub, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    with pytest.raises(ModelError, match="HF_HUB_OFFLINE is set"):
+        await pull("own/gguf")
+    assert hub.requests == []
+
+
+async def test_full_disk_is_one_line_and_spoils_nothing(hub, monkeypatch):
+    def no_space(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    stored = await pull("own/tensors")
+    before = stored.read_bytes()
+    (hub.repos["own/tensors"] / "chat_template.jinja").write_text("newer")
+    with monkeypatch.context() as patch:
+        patch.setattr(disk.os, "fsync", no_space)
+        with pytest.raises(ModelError, match=r"Cannot write .*: No space left on device"):
+            await pull("own/tensors", update=True)
+    assert (await pull("own/tensors")).read_bytes() == before
+    assert sorted(path.name for path in stored.parent.iterdir()) == ["model.json", stored.name]
+
+    monkeypatch.setattr(disk.shutil, "disk_usage", lambda _: namedtuple("Usage", "free")(1000))
+    with pytest.raises(ModelError, match=f"{Q4} needs .* MB in .*, which has 0 MB free"):
+        await pull("own/gguf")
+
+
+async def test_two_pulls_at_once_fetch_each_file_once(hub):
+    first, second = await asyncio.gather(pull("own/tensors"), pull("own/tensors"))
+    assert first == second and len(hub.downloads()) == len(set(hub.downloads()))
+
+    hub.requests.clear()
+    command = [sys.executable, "-m", "shaderlm_app", "pull", "own/gguf"]
+    processes = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for _ in range(2)]
+    [path] = {process.communicate()[0].strip() for process in processes}
+    assert Path(path).read_bytes() == hub.model.read_bytes()
+    assert hub.downloads() == [(Q4, None)]
+
+
+async def test_record_of_version_one_stays_readable(hub):
+    path = await pull(hub.serve(hub.model))
+    record = {"version": 1, "name": list_models()[0].name, "variant": "", "quant": "Q4_K_M", "origin": ""}
+    assert json.loads((path.parent / "model.json").read_text()) == record | {"files": [Q4], "fetched": []}
