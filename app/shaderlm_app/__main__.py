@@ -1,0 +1,3 @@
+from shaderlm_app.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The `shaderlm` command: one module for each group of commands."""

@@ -1,0 +1,94 @@
+"""`shaderlm pull`, `list`, `rm` and `convert`."""
+
+import asyncio
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich import filesize
+
+from shaderlm.errors import ModelError
+from shaderlm_app.cli.flags import Model, Quantize
+from shaderlm_app.cli.opening import open_runnable
+from shaderlm_app.cli.terminal import ProgressDisplay, note, printable
+
+
+def pull(model: Model, quantize: Quantize = "q8_0") -> None:
+    """Download a model, or update it, and print the path of its GGUF file."""
+    from shaderlm.engine.footprint import check_runnable
+    from shaderlm.weights import store
+    from shaderlm.weights.resolve import local_path
+
+    if local_path(model):
+        file = open_runnable(model, quantize)
+        file.close()
+        print(file.name)
+        return
+    with ProgressDisplay() as progress:
+        path = asyncio.run(
+            store.pull(model, quantize=quantize, on_progress=progress, check=check_runnable, update=True)
+        )
+    print(path)
+
+
+def list_models(as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with paths.")] = False) -> None:
+    """List the models that are stored on this machine."""
+    from shaderlm.weights import store
+
+    models = store.list_models()
+    if as_json:
+        print(json.dumps([vars(model) for model in models], indent=2, default=str))
+    elif not models:
+        note("No models are stored. Get one with: shaderlm pull HuggingFaceTB/SmolLM2-135M-Instruct")
+    else:
+        # Not a rich table, which would fold the names that people copy from here.
+        rows = [("MODEL", "QUANT", "SIZE")]
+        rows += [
+            (printable(m.name), (m.quant or "") if m.path else "unfinished", filesize.decimal(m.size)) for m in models
+        ]
+        width = max(len(name) for name, _, _ in rows)
+        print("\n".join(f"{name:{width}}  {quant:10}  {size:>9}" for name, quant, size in rows))
+
+
+def rm(models: Annotated[list[str], typer.Argument(help="As `shaderlm list` names them.")]) -> None:
+    """Delete what shaderlm downloaded or imported for a model. Your own files are never touched."""
+    from shaderlm.weights import store
+
+    for model in models:
+        note(f"Removed {model}, which freed {filesize.decimal(store.remove(model))}.", style="")
+
+
+def convert(
+    model: Annotated[str, typer.Argument(help="A safetensors folder or Hub repository.")],
+    output: Annotated[Path | None, typer.Argument(help="By default NAME-QUANT.gguf, in this folder.")] = None,
+    quantize: Quantize = "q8_0",
+    force: Annotated[bool, typer.Option("--force", help="Replace the output if it exists.")] = False,
+) -> None:
+    """Write a safetensors model as a GGUF file, which llama.cpp can run too."""
+    from shaderlm.weights import store
+    from shaderlm.weights.resolve import local_path, safetensors_files
+
+    path = local_path(model)
+    files = safetensors_files(path) if path else []
+    if path and not files:
+        raise ModelError(f"{model} is not a folder with .safetensors files.")
+    name, stored_as = (str(files[0].parent.resolve()), quantize) if files else _repository(model, quantize)
+    target = output if output and not output.is_dir() else (output or Path()) / store.import_name(name, stored_as)
+    if target.exists() and not force:
+        raise ModelError(f"{target} exists. Add --force to replace it.")
+    with ProgressDisplay() as progress:
+        if files:
+            asyncio.run(store.convert(files, target, name=name, quantize=quantize, on_progress=progress))
+        else:
+            asyncio.run(store.export(model, target, quantize=quantize, on_progress=progress))
+    print(target)
+
+
+def _repository(model: str, quantize: str) -> tuple[str, str]:
+    from shaderlm.weights.reference import HubReference, import_quantization, parse_reference
+
+    reference = parse_reference(model)
+    if not isinstance(reference, HubReference):
+        raise ModelError(f"{model} is not a safetensors folder or a Hub repository.")
+    return reference.repo, import_quantization(reference, quantize)

@@ -1,0 +1,92 @@
+"""`shaderlm serve`, `shaderlm site`, and the bare command that opens the desktop app."""
+
+import asyncio
+import logging
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import shaderlm
+from shaderlm.errors import ShaderLMError
+from shaderlm_app.cli.doctor import version_of
+from shaderlm_app.cli.flags import LoadFlags, Model
+from shaderlm_app.cli.opening import open_runnable
+from shaderlm_app.cli.terminal import ProgressDisplay, note
+
+
+def _serving(*names: str, help: str, **settings: Any) -> Any:
+    return typer.Option(*names, help=help, rich_help_panel="Serving", **settings)
+
+
+def serve(
+    model: Model,
+    *,
+    host: Annotated[str, _serving(help="Any address but loopback needs --api-key.")] = "127.0.0.1",
+    port: Annotated[int, _serving(help="0 takes any free port.", min=0, max=65535)] = 8080,
+    api_key: Annotated[str | None, _serving(help="Clients must send this key.", envvar="SHADERLM_API_KEY")] = None,
+    allow_host: Annotated[list[str] | None, _serving(help="Accept this Host header too. Repeatable.")] = None,
+    allow_origin: Annotated[list[str] | None, _serving(help="Let this site's pages call. Repeatable.")] = None,
+    max_queue: Annotated[int, _serving(help="Past this many waiting requests, answer 429.", min=1)] = 256,
+    load: LoadFlags,
+) -> None:
+    """Serve a model over the OpenAI and Anthropic APIs."""
+    from shaderlm_app.server import EngineHolder, Server, ServerSettings
+
+    options = load.options()
+    options["max_queue"] = max_queue
+    holder = EngineHolder()
+    # Bound first, so that a port which is taken shows before a download.
+    server = Server(ServerSettings(host, port, api_key, tuple(allow_host or ()), tuple(allow_origin or ())), holder)
+    file = open_runnable(model, load.quantize)
+
+    async def load_and_serve() -> None:
+        with ProgressDisplay() as options["on_progress"]:
+            engine = await shaderlm.load(file, **options)
+        await holder.swap(engine)
+        note(f"{engine.name} on {engine.device}, with a context of {engine.context_size:,} tokens")
+        note(f"Listening on {server.url}", style="bold")
+        await server.run()
+
+    _show_log()
+    asyncio.run(load_and_serve())
+
+
+def _show_log() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S"))
+    logger = logging.getLogger("shaderlm")
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+
+
+def site(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Made if it does not exist.")]) -> None:
+    """Write the chat app as a static site, which runs models in its visitors' browsers."""
+    from shaderlm_app.site import write_site
+
+    write_site(folder)
+    note(f"Wrote the site to {folder}. Put it on any static host, or run `python -m http.server` there.", style="")
+
+
+def desktop(
+    context: typer.Context,
+    *,
+    model: Annotated[str | None, typer.Option(help="Start with this model.")] = None,
+    port: Annotated[
+        int | None, typer.Option(help="By default the usual one, or any that is free.", min=0, max=65535)
+    ] = None,
+    no_open: Annotated[bool, typer.Option("--no-open", help="Print the address, and open no window.")] = False,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+    load: LoadFlags,
+) -> None:
+    """Run language models on WebGPU. With no command, open the chat app."""
+    if version:
+        print(version_of("shaderlm"))
+        raise typer.Exit
+    if context.invoked_subcommand:
+        if model is not None or port is not None or no_open or load != LoadFlags():
+            raise ShaderLMError(f"Put the options after the command: shaderlm {context.invoked_subcommand} --...")
+        return
+    from shaderlm_app.desktop import run_desktop
+
+    run_desktop(model, port=port, window=not no_open, load_options=load.options())
