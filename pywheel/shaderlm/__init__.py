@@ -1,0 +1,29 @@
+"""Run GGUF language models on WebGPU, natively and in a web page.
+
+engine = await shaderlm.load("HuggingFaceTB/SmolLM2-135M-Instruct")
+reply = await engine.chat("Why is the sky blue?")
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from shaderlm.errors import ShaderLMError
+
+if TYPE_CHECKING:
+    from shaderlm import events
+    from shaderlm.api.blocking import SyncEngine, load_sync
+    from shaderlm.api.engine import Engine, load
+
+__all__ = ["Engine", "ShaderLMError", "SyncEngine", "events", "load", "load_sync"]
+
+_HOMES = {"Engine": "api.engine", "load": "api.engine", "SyncEngine": "api.blocking", "load_sync": "api.blocking"}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        """Import on first use, so that a command which needs no engine starts quickly."""
+        if name == "events":
+            return import_module("shaderlm.events")
+        if name in _HOMES:
+            return getattr(import_module(f"shaderlm.{_HOMES[name]}"), name)
+        raise AttributeError(f"module 'shaderlm' has no attribute {name!r}")

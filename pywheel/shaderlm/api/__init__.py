@@ -1,1 +1,1 @@
-"""The chat pipeline, and one thin translator per protocol."""
+"""The chat pipeline, and one thin translator for each protocol."""

@@ -1,7 +1,7 @@
 """Reads one call in an XML syntax. Nothing in a value is escaped, so its end has to be inferred."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from shaderlm.text.output import json_text
 from shaderlm.text.output.formats import VALUE_END, CallSyntax, XmlBody
@@ -99,7 +99,8 @@ class XmlCallReader:
         reader, body = self._reader, self._body
         padded = bool(body.padding) and (yield from reader.sees(body.padding))
         markers = (body.padding + VALUE_END, VALUE_END, body.parameter, body.padding + body.end)
-        emit, depth = value.write, 0
+        emit: Callable[[str], None] = value.write
+        depth = 0
         passed_over: tuple[int, str] | None = None  # the first end tag that might have been the real one
         held: list[str] = []
         while marker := (yield from reader.until(markers, emit)):

@@ -1,0 +1,138 @@
+"""`shaderlm agent`: settings that point a coding agent at a running server, with its model's real limits."""
+
+import json
+import urllib.request
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum
+from http.client import HTTPException
+from typing import Annotated
+from urllib.error import HTTPError
+
+import typer
+
+from shaderlm.errors import ShaderLMError
+from shaderlm_app.cli.terminal import note
+
+_MOST_OUTPUT = 32_000  # what the agents assume when they are told nothing
+_ROOMY_CONTEXT = 32_768  # an agent's own instructions and tools take up to 25,000 tokens
+_NO_KEY = "shaderlm"  # an agent wants some key even where the server does not
+_SILENCE_MILLISECONDS = 3_600_000  # a whole reply says nothing until it is finished
+
+
+class Agent(StrEnum):
+    CLAUDE = "claude"
+    OPENCODE = "opencode"
+    CODEX = "codex"
+
+
+@dataclass(frozen=True)
+class Served:
+    url: str
+    api_key: str | None
+    model: str
+    context: int
+    thinks: bool
+
+    @property
+    def output(self) -> int:
+        """Agents keep this much of the context free for the reply."""
+        return min(_MOST_OUTPUT, self.context // 4)
+
+
+def _claude(served: Served) -> str:
+    tiers = {f"ANTHROPIC_DEFAULT_{tier}_MODEL": served.model for tier in ("OPUS", "SONNET", "HAIKU")}
+    environment = {
+        "ANTHROPIC_BASE_URL": served.url,
+        "ANTHROPIC_AUTH_TOKEN": served.api_key or _NO_KEY,
+        "ANTHROPIC_MODEL": served.model,
+        **tiers,
+        "CLAUDE_CODE_MAX_CONTEXT_TOKENS": str(served.context),
+        "CLAUDE_CODE_MAX_OUTPUT_TOKENS": str(served.output),
+        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+        "API_TIMEOUT_MS": str(_SILENCE_MILLISECONDS),
+    }
+    return json.dumps({"env": environment}, indent=2)
+
+
+def _opencode(served: Served) -> str:
+    model = {
+        "name": served.model,
+        "tool_call": True,
+        "reasoning": served.thinks,
+        "limit": {"context": served.context, "output": served.output},
+    }
+    provider = {
+        "npm": "@ai-sdk/openai-compatible",
+        "name": "shaderlm",
+        "options": {"baseURL": f"{served.url}/v1", "apiKey": served.api_key or _NO_KEY},
+        "models": {served.model: model},
+    }
+    chosen = f"shaderlm/{served.model}"
+    return json.dumps({"provider": {"shaderlm": provider}, "model": chosen, "small_model": chosen}, indent=2)
+
+
+def _codex(served: Served) -> str:
+    def quoted(text: str) -> str:
+        return json.dumps(text, ensure_ascii=False)  # also a TOML string
+
+    lines = [
+        f"model = {quoted(served.model)}",
+        'model_provider = "shaderlm"',
+        f"model_context_window = {served.context}",
+        f"model_auto_compact_token_limit = {served.context - served.output}",
+        'web_search = "disabled"',
+        "",
+        "[model_providers.shaderlm]",
+        'name = "shaderlm"',
+        f"base_url = {quoted(served.url + '/v1')}",
+        'wire_api = "responses"',
+    ]
+    if served.api_key:
+        lines.append(f"http_headers = {{ x-api-key = {quoted(served.api_key)} }}")
+    return "\n".join(lines)
+
+
+_SETTINGS: dict[Agent, tuple[Callable[[Served], str], str]] = {
+    Agent.CLAUDE: (_claude, "Save this as shaderlm.json, and run: claude --settings shaderlm.json"),
+    Agent.OPENCODE: (_opencode, "Save this as opencode.json in your project, and run: opencode"),
+    Agent.CODEX: (_codex, "Put this at the top of ~/.codex/config.toml, and run: codex"),
+}
+
+
+def _ask_server(url: str, api_key: str | None) -> Served:
+    if not url.startswith(("http://", "https://")):
+        raise ShaderLMError(f"--url must begin with http:// or https://, which {url!r} does not.")
+    try:
+        request = urllib.request.Request(f"{url}/v1/models", headers={"x-api-key": api_key} if api_key else {})
+        # No proxy: the server is on this machine or near it.
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=30) as response:
+            answer = response.read()
+    except HTTPError as error:
+        hint = "Give its key with --api-key." if error.code == 401 else "Is it shaderlm?"
+        raise ShaderLMError(f"The server at {url} answered {error.code}. {hint}") from error
+    except (OSError, HTTPException, ValueError) as error:
+        raise ShaderLMError(
+            f"No server answers at {url}. Start `shaderlm serve MODEL` first, or give --url."
+        ) from error
+    try:
+        [model] = json.loads(answer)["data"]
+        return Served(url, api_key, model["id"], int(model["context_size"]), model["capabilities"]["thinking"])
+    except (ValueError, KeyError, TypeError) as error:
+        raise ShaderLMError(f"The server at {url} has no model loaded, or is not shaderlm.") from error
+
+
+def agent(
+    name: Annotated[Agent, typer.Argument(metavar="NAME", help="claude, opencode or codex.")],
+    *,
+    port: Annotated[int, typer.Option(help="Of the server on this machine.", min=1, max=65535)] = 8080,
+    url: Annotated[str | None, typer.Option(help="The address of a server elsewhere.")] = None,
+    api_key: Annotated[str | None, typer.Option(help="If the server has one.", envvar="SHADERLM_API_KEY")] = None,
+) -> None:
+    """Print the settings that point a coding agent at a running server."""
+    served = _ask_server((url or f"http://127.0.0.1:{port}").rstrip("/").removesuffix("/v1"), api_key)
+    write, advice = _SETTINGS[name]
+    print(write(served), flush=True)
+    note(advice + (" (The settings hold your key.)" if api_key else ""), style="")
+    if served.context < _ROOMY_CONTEXT:
+        note(f"A context of {served.context:,} tokens is small for an agent; {_ROOMY_CONTEXT:,} or more works better.")

@@ -1,0 +1,92 @@
+"""Listens on a socket, and shuts down cleanly."""
+
+import os
+import socket
+from collections.abc import Sequence
+from ipaddress import ip_address
+from types import FrameType
+
+import uvicorn
+from starlette.routing import BaseRoute
+from starlette.types import ASGIApp
+
+from shaderlm.errors import ShaderLMError
+from shaderlm_app.server.application import Application
+from shaderlm_app.server.holder import EngineHolder
+from shaderlm_app.server.settings import ServerSettings
+
+_SHUTDOWN_SECONDS = 5
+_KEEP_ALIVE_SECONDS = 75  # longer than clients keep an idle connection, so that they never reuse one as it closes
+
+
+class _Uvicorn(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, holder: EngineHolder) -> None:
+        super().__init__(config)
+        self._holder = holder
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        """Unlike uvicorn's, it does not raise the signal again afterwards: this is the usual way to end."""
+        self.force_exit, self.should_exit = self.should_exit, True
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        await self._holder.swap(None)  # first, so that open replies end with an error event and not a broken stream
+        await super().shutdown(sockets)
+
+
+class Server:
+    """Binds at once, so that a port which is taken is reported before a model is loaded."""
+
+    def __init__(
+        self,
+        settings: ServerSettings,
+        holder: EngineHolder,
+        *,
+        routes: Sequence[BaseRoute] = (),
+        site: ASGIApp | None = None,
+    ) -> None:
+        self._socket = _bind(settings)
+        config = uvicorn.Config(
+            Application(settings, holder, routes, site),
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+        )
+        self._uvicorn = _Uvicorn(config, holder)
+        host, self.port = self._socket.getsockname()[:2]
+        address = ip_address(host)
+        host = "localhost" if address.is_unspecified else f"[{host}]" if address.version == 6 else host
+        self.url = f"http://{host}:{self.port}"
+
+    async def run(self) -> None:
+        """Serve until SIGINT, SIGTERM or `stop`, then close the holder's engine."""
+        try:
+            await self._uvicorn.serve([self._socket])
+        finally:
+            self.close()
+
+    def stop(self) -> None:
+        """Safe to call from any thread."""
+        self._uvicorn.should_exit = True
+
+    def close(self) -> None:
+        """Give up the port of a server that will not be run."""
+        self._socket.close()
+
+
+def _bind(settings: ServerSettings) -> socket.socket:
+    host = settings.host.strip("[]")
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, settings.port), family=family)
+    except (OSError, TypeError) as error:
+        number = getattr(error, "errno", None)
+        cause = os.strerror(number) if number and number > 0 else "there is no such address"
+        raise ShaderLMError(f"Cannot listen on {settings.host} port {settings.port}: {cause}.") from error
+    # Connections inherit this. Without it a token could wait for the acknowledgement of the one before.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

@@ -1,0 +1,37 @@
+"""Where the server listens, and whom it answers."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from ipaddress import ip_address
+
+from shaderlm.errors import ShaderLMError
+
+DEFAULT_PORT = 8080
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+@dataclass(frozen=True)
+class ServerSettings:
+    host: str = "127.0.0.1"
+    port: int = DEFAULT_PORT  # 0 takes any free one
+    api_key: str | None = field(default=None, repr=False)
+    allowed_hosts: Sequence[str] = ()  # names in a Host header, besides the server's own; "*" is any
+    allowed_origins: Sequence[str] = ()  # pages that may call the server, besides its own; "*" is any
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.port <= 65535:
+            raise ShaderLMError(f"--port must be from 0 to 65535, not {self.port}.")
+        if self.api_key is not None and not re.fullmatch("[!-~]+", self.api_key):
+            raise ShaderLMError("--api-key must be one or more ASCII characters, without spaces.")
+        if self.api_key is None and not is_loopback(self.host):
+            raise ShaderLMError(f"Other machines can reach --host {self.host!r}, so it needs --api-key.")
+        for origin in self.allowed_origins:
+            if not re.fullmatch(r"\*|null|[A-Za-z][\w+.-]*://[^/\s]+/?", origin):
+                raise ShaderLMError(f"--allow-origin takes an origin such as http://localhost:5173, not {origin!r}.")

@@ -1,0 +1,180 @@
+"""The Python interface: `load` gives an `Engine`."""
+
+import os
+from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping, Sequence
+from contextlib import aclosing
+from dataclasses import fields
+from typing import Any, Literal, Self, TypedDict, Unpack, overload
+
+from shaderlm.api.fields import Fields
+from shaderlm.api.job import Job
+from shaderlm.api.pipeline import Pipeline
+from shaderlm.api.prompts.chat_format import ChatFormat
+from shaderlm.api.protocols.chat_completions import read_chat
+from shaderlm.api.protocols.completions import read_completion
+from shaderlm.engine.footprint import check_runnable
+from shaderlm.engine.generator import start_generator
+from shaderlm.engine.options import CacheType, DeviceChoice, EngineOptions
+from shaderlm.errors import RequestError
+from shaderlm.events import Event, Reply
+from shaderlm.progress import OnProgress, ignore_progress
+from shaderlm.text.tokenizer import load_tokenizer
+from shaderlm.weights.model_file import ModelFile
+from shaderlm.weights.resolve import open_model
+from shaderlm.weights.source import ByteSource
+
+Model = str | os.PathLike[str] | Sequence[ByteSource] | ModelFile
+Messages = str | Sequence[Mapping[str, Any]]
+Prompt = str | Sequence[int]
+Events = AsyncGenerator[Event, None]
+
+
+class LoadOptions(TypedDict, total=False):
+    device: DeviceChoice
+    ctx_size: int | None
+    quantize: str
+    chat_template: str | None  # Jinja source, in place of the model's own
+    tool_format: str | None
+    gpu_memory: int | None
+    cache_type: CacheType
+    prefill_step_size: int | None
+    max_queue: int
+    on_progress: OnProgress | None
+
+
+class CompletionOptions(TypedDict, total=False):
+    """The fields of the same names in an OpenAI request."""
+
+    temperature: float | None
+    top_k: int | None
+    top_p: float | None
+    min_p: float | None
+    presence_penalty: float | None
+    frequency_penalty: float | None
+    repetition_penalty: float | None
+    logit_bias: Mapping[int, float] | None
+    seed: int | None
+    max_tokens: int | None
+    stop: str | Sequence[str] | None
+    logprobs: bool | None
+    top_logprobs: int | None
+    response_format: Mapping[str, Any] | None
+
+
+class ChatOptions(CompletionOptions, total=False):
+    tools: Sequence[Mapping[str, Any]] | None
+    tool_choice: str | Mapping[str, Any] | None
+    parallel_tool_calls: bool | None
+    enable_thinking: bool | None
+    reasoning_effort: str | None
+    chat_template_kwargs: Mapping[str, Any] | None
+    continue_final_message: bool | None
+
+
+def _refuse_unknown(options: Mapping[str, object], known: frozenset[str]) -> None:
+    """Over HTTP an unknown field is ignored, but in Python it is a typing mistake."""
+    if unknown := sorted(options.keys() - known):
+        raise TypeError(f"unexpected keyword argument {unknown[0]!r}")
+
+
+class Engine:
+    """A loaded model. Any number of replies may run at once, and they are computed together."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
+
+    @property
+    def name(self) -> str:
+        return self._pipeline.name
+
+    @property
+    def device(self) -> str:
+        """What does the work: "WebGPU" and the adapter's name, or "CPU"."""
+        return self._pipeline.generator.device.label
+
+    @property
+    def context_size(self) -> int:
+        return self._pipeline.generator.context_size
+
+    @overload
+    def chat(
+        self, messages: Messages, *, stream: Literal[False] = False, **options: Unpack[ChatOptions]
+    ) -> Coroutine[Any, Any, Reply]: ...
+    @overload
+    def chat(self, messages: Messages, *, stream: Literal[True], **options: Unpack[ChatOptions]) -> Events: ...
+    def chat(
+        self, messages: Messages, *, stream: bool = False, **options: Unpack[ChatOptions]
+    ) -> Coroutine[Any, Any, Reply] | Events:
+        """Answer a user's text, or a list of OpenAI-style messages. Await it or, with `stream`, iterate over it."""
+        _refuse_unknown(options, ChatOptions.__optional_keys__)
+        listed = [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
+        request = read_chat(Fields({**options, "messages": listed}))
+        events = _events(lambda: self._pipeline.chat(request))
+        return events if stream else _last(events)
+
+    @overload
+    def complete(
+        self, prompt: Prompt, *, stream: Literal[False] = False, **options: Unpack[CompletionOptions]
+    ) -> Coroutine[Any, Any, Reply]: ...
+    @overload
+    def complete(self, prompt: Prompt, *, stream: Literal[True], **options: Unpack[CompletionOptions]) -> Events: ...
+    def complete(
+        self, prompt: Prompt, *, stream: bool = False, **options: Unpack[CompletionOptions]
+    ) -> Coroutine[Any, Any, Reply] | Events:
+        """Continue text or token ids, with no chat template and no parsing of the output."""
+        _refuse_unknown(options, CompletionOptions.__optional_keys__)
+        request = read_completion(Fields({**options, "prompt": prompt}), self._pipeline.generator.vocab_size)
+        if len(request.prompts) > 1:
+            raise RequestError("`prompt` must be one text, or one list of token ids.", "prompt")
+        events = _events(lambda: self._pipeline.complete(request))
+        return events if stream else _last(events)
+
+    async def close(self) -> None:
+        """Free the model. Replies that are under way fail."""
+        await self._pipeline.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+
+async def _events(start: Callable[[], Job]) -> Events:
+    job = start()
+    try:
+        while update := await job.next():
+            for event in update[1]:
+                yield event
+    finally:
+        job.close()
+
+
+async def _last(events: Events) -> Reply:
+    async with aclosing(events):
+        return await anext(event async for event in events if isinstance(event, Reply))
+
+
+def _engine_options(options: Mapping[str, Any]) -> EngineOptions:
+    given = {field.name: options[field.name] for field in fields(EngineOptions) if options.get(field.name) is not None}
+    chosen = EngineOptions(**given)
+    chosen.check()  # before a download, not after
+    return chosen
+
+
+async def load(model: Model, **options: Unpack[LoadOptions]) -> Engine:
+    """Load a GGUF path or URL, a safetensors folder, `owner/repo` or `owner/repo:QUANT`."""
+    _refuse_unknown(options, LoadOptions.__optional_keys__)
+    engine_options, on_progress = _engine_options(options), options.get("on_progress") or ignore_progress
+    if not isinstance(model, ModelFile):
+        quantize = options.get("quantize", "q8_0")
+        model = await open_model(model, quantize=quantize, on_progress=on_progress, check=check_runnable)
+    try:
+        tokenizer = load_tokenizer(model.metadata, model.name)
+        source = options.get("chat_template") or model.metadata.get("tokenizer.chat_template")
+        chat_format = ChatFormat(source, tokenizer, options.get("tool_format")) if isinstance(source, str) else None
+        generator = await start_generator(model, engine_options, on_progress)
+    except BaseException:
+        model.close()
+        raise
+    return Engine(Pipeline(model, generator, tokenizer, chat_format))

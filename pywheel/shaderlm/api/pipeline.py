@@ -1,0 +1,138 @@
+"""The one way from a request to a running job, for every protocol and for Python callers."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from shaderlm.api.choice import Choice
+from shaderlm.api.fields import Fields
+from shaderlm.api.job import ClosedError, Job
+from shaderlm.api.metrics import RequestMetrics
+from shaderlm.api.prompts.chat_format import ChatFormat, ChatPrompt
+from shaderlm.api.prompts.reply_grammar import chat_grammar, text_grammar
+from shaderlm.api.protocols.reading import read_sampling
+from shaderlm.api.requests import ChatRequest, CompletionRequest, Decoding
+from shaderlm.api.token_text import TokenText
+from shaderlm.engine.generator import Generation, Generator
+from shaderlm.engine.requests import GenerationRequest, Sampling
+from shaderlm.errors import RequestError
+from shaderlm.text.grammar import Grammar, GrammarMasks
+from shaderlm.text.output.parser import OutputParser
+from shaderlm.text.tokenizer import Tokenizer
+from shaderlm.weights.model_file import ModelFile
+
+
+@dataclass(frozen=True)
+class _Plan:
+    prompt: Sequence[int]
+    new_parser: Callable[[], OutputParser]
+    grammar: Grammar | None
+
+
+def _short_name(file: ModelFile) -> str:
+    """The file's name without its folder, which clients have no need to know."""
+    return file.name.replace("\\", "/").rstrip("/").rpartition("/")[2].removesuffix(".gguf")
+
+
+def _recommended_sampling(metadata: Mapping[str, Any]) -> Sampling:
+    """The settings that a model's publisher put in the file, if they are valid."""
+    keys = {"temperature": "temp", "top_k": "top_k", "top_p": "top_p", "min_p": "min_p"}
+    try:
+        return Sampling(
+            **read_sampling(Fields({name: metadata.get(f"general.sampling.{keys[name]}") for name in keys}))
+        )
+    except RequestError:
+        return Sampling()
+
+
+class Pipeline:
+    def __init__(
+        self, file: ModelFile, generator: Generator, tokenizer: Tokenizer, chat_format: ChatFormat | None
+    ) -> None:
+        self.name = _short_name(file)
+        self._file, self.generator, self.tokenizer, self.chat_format = file, generator, tokenizer, chat_format
+        self.loaded_at = int(time.time())
+        self.metrics = RequestMetrics()
+        self._sampling = _recommended_sampling(file.metadata)
+        markers = chat_format.output.end_markers if chat_format else ()
+        spelled = (tokenizer.encode(marker, special=True) for marker in markers)
+        self._end_tokens = tokenizer.end_tokens | {tokens[0] for tokens in spelled if len(tokens) == 1}
+        self._masks = GrammarMasks(tokenizer, self._end_tokens)
+        self._jobs: set[Job] = set()
+        self._closed = False
+
+    def chat_prompt(self, request: ChatRequest) -> ChatPrompt:
+        return self._chat_format().render(request)
+
+    def chat(self, request: ChatRequest) -> Job:
+        """Start a reply. Whatever is wrong with the request is raised here, before any event."""
+        chat_format, prompt = self._chat_format(), self.chat_prompt(request)
+        tools = {tool.name: tool.parameters.value for tool in request.tool_use.tools}
+        parallel = chat_format.allows_parallel(request.tool_use)
+        grammar = chat_grammar(request, chat_format, prompt)
+        plan = _Plan(
+            prompt.rendered.tokens, lambda: OutputParser(chat_format.output, tools, prompt.start, parallel), grammar
+        )
+        return self._start([plan], request.decoding)
+
+    def complete(self, request: CompletionRequest) -> Job:
+        grammar = text_grammar(request.answer_schema)
+        plans = [_Plan(self._raw_prompt(prompt), lambda: OutputParser(None), grammar) for prompt in request.prompts]
+        return self._start(plans, request.decoding)
+
+    async def close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            for job in list(self._jobs):
+                job.close()
+            await self.generator.close()
+            self._file.close()
+
+    def _chat_format(self) -> ChatFormat:
+        if self.chat_format is None:
+            raise RequestError(
+                f"{self.name} has no chat template: give it one (--chat-template-file), or use plain completion."
+            )
+        return self.chat_format
+
+    def _raw_prompt(self, prompt: str | Sequence[int]) -> Sequence[int]:
+        """The caller writes the whole prompt here, so its control tokens count."""
+        tokens = (
+            self.tokenizer.with_bos(self.tokenizer.encode(prompt, special=True)) if isinstance(prompt, str) else prompt
+        )
+        if not tokens:
+            raise RequestError("`prompt` must not be empty.", "prompt")
+        return tokens
+
+    def _start(self, plans: Sequence[_Plan], decoding: Decoding) -> Job:
+        if self._closed:
+            raise ClosedError
+        sampling = replace(self._sampling, **decoding.sampling)
+        work: list[tuple[Generation, Choice]] = []
+        try:
+            for plan in plans:
+                for index in range(decoding.choices):
+                    seed = None if sampling.seed is None else (sampling.seed + index) % 2**64
+                    work.append(self._start_choice(plan, decoding, replace(sampling, seed=seed)))
+        except BaseException:
+            for generation, _ in work:
+                generation.cancel()
+            raise
+        job = Job(work, decoding.choices, self._forget)
+        self._jobs.add(job)
+        return job
+
+    def _start_choice(self, plan: _Plan, decoding: Decoding, sampling: Sampling) -> tuple[Generation, Choice]:
+        constraint = self._masks.constraint(plan.grammar) if plan.grammar else None
+        choice = Choice(len(plan.prompt), TokenText(self.tokenizer, self._end_tokens, decoding.stop), plan.new_parser())
+        request = GenerationRequest(
+            plan.prompt, decoding.max_tokens, sampling, self._end_tokens, decoding.top_logprobs, constraint
+        )
+        return self.generator.generate(request), choice
+
+    def _forget(self, job: Job) -> None:
+        if job in self._jobs:
+            self._jobs.remove(job)
+            for reply in job.replies:
+                self.metrics.count_reply(reply)

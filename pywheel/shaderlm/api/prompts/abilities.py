@@ -1,0 +1,84 @@
+"""What a chat template can render, found by rendering small conversations with it."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from shaderlm.errors import ShaderLMError
+from shaderlm.text.template import ChatTemplate
+
+ReasoningField = Literal["reasoning_content", "thinking", "block"]
+
+# Gemma 4's template takes a parameter with one of these names for a keyword of the schema, and leaves it out.
+_KEYWORDS = ("description", "type", "properties", "required", "nullable")
+
+
+@dataclass(frozen=True)
+class Abilities:
+    system: bool
+    system_after_calls: bool  # the system message is kept when a tool result ends the conversation
+    late_system: bool
+    alternates: bool  # user and assistant must take turns
+    tools: bool  # declarations, calls and results
+    parallel_calls: bool
+    long_call_ids: bool
+    hidden_parameters: frozenset[str]
+    reasoning_field: ReasoningField
+    thinking_switch: bool
+
+
+def assistant_message(text: str, reasoning: str, field: ReasoningField) -> dict[str, Any]:
+    if not reasoning:
+        return {"role": "assistant", "content": text}
+    if field == "block":
+        blocks = [{"type": "thinking", "thinking": reasoning}, {"type": "text", "text": text}]
+        return {"role": "assistant", "content": blocks}
+    return {"role": "assistant", "content": text, field: reasoning}
+
+
+def _says(role: str, text: str) -> dict[str, Any]:
+    return {"role": role, "content": text}
+
+
+def _round_trip(*call_ids: str, field: ReasoningField | None = None) -> list[dict[str, Any]]:
+    """A user's message, the calls that answer it, and their results."""
+    calls = [
+        {"id": id_, "type": "function", "function": {"name": "probe", "arguments": {"key": f"ARGUMENT{index}"}}}
+        for index, id_ in enumerate(call_ids)
+    ]
+    assistant = assistant_message("", "THOUGHT" if field else "", field or "reasoning_content")
+    results = [{"role": "tool", "name": "probe", "tool_call_id": id_, "content": "RESULT"} for id_ in call_ids]
+    return [_says("user", "QUESTION"), assistant | {"tool_calls": calls}, *results]
+
+
+def probe(template: ChatTemplate) -> Abilities:
+    properties = {key: {"type": "string", "description": f"ABOUT_{key}"} for key in ("key", *_KEYWORDS)}
+    parameters = {"type": "object", "properties": properties}
+    tools = [{"type": "function", "function": {"name": "probe", "description": "PURPOSE", "parameters": parameters}}]
+
+    def render(messages: list[dict[str, Any]], **variables: Any) -> str:
+        try:
+            return template.render(messages, **variables).text
+        except ShaderLMError:
+            return ""
+
+    system, user, answer = _says("system", "RULES"), _says("user", "QUESTION"), _says("assistant", "ANSWER")
+    one_call = render(_round_trip("123456789"), tools=tools)
+    has_tools = all(word in one_call for word in ("PURPOSE", "ARGUMENT0", "RESULT"))
+    declared = {key for key in properties if f"ABOUT_{key}" in one_call}
+    fields: tuple[ReasoningField, ...] = ("reasoning_content", "thinking", "block")
+    thoughts = {field: render(_round_trip("123456789", field=field), tools=tools) for field in fields}
+    return Abilities(
+        system="RULES" in render([system, user]),
+        system_after_calls="RULES" in render([system, *_round_trip("123456789")], tools=tools),
+        late_system="LATE" in render([system, user, answer, user, _says("system", "LATE")]).partition("ANSWER")[2],
+        alternates=not render([user, user]),
+        tools=has_tools,
+        parallel_calls="ARGUMENT1" in render(_round_trip("123456789", "987654321"), tools=tools),
+        long_call_ids=bool(render(_round_trip("call_0123456789"), tools=tools)),
+        hidden_parameters=frozenset(properties.keys() - declared if "key" in declared else ()),
+        # A template that knows no blocks may print the list of them as it is.
+        reasoning_field=next(
+            (field for field, text in thoughts.items() if "THOUGHT" in text and "'THOUGHT'" not in text), fields[0]
+        ),
+        thinking_switch=render([user], enable_thinking=True) != render([user], enable_thinking=False),
+    )

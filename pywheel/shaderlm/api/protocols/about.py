@@ -1,0 +1,73 @@
+"""Routes that tell about the model and its tokens, and use no device."""
+
+from datetime import UTC, datetime
+
+from shaderlm.api.fields import Fields, Json
+from shaderlm.api.pipeline import Pipeline
+from shaderlm.api.protocols.chat_completions import read_chat
+from shaderlm.api.protocols.messages import read_messages
+
+
+def health(pipeline: Pipeline | None) -> Json:
+    if pipeline is None:
+        return {"status": "no_model"}
+    device = pipeline.generator.device
+    return {
+        "status": "ok",
+        "model": pipeline.name,
+        "device": device.label,
+        "device_kind": device.kind,
+        "software": device.software,
+        "context_size": pipeline.generator.context_size,
+    }
+
+
+def model(pipeline: Pipeline) -> Json:
+    """With the fields of both OpenAI's and Anthropic's model objects."""
+    chat, context_size = pipeline.chat_format, pipeline.generator.context_size
+    return {
+        "id": pipeline.name,
+        "object": "model",
+        "created": pipeline.loaded_at,
+        "owned_by": "shaderlm",
+        "type": "model",
+        "display_name": pipeline.name,
+        "created_at": datetime.fromtimestamp(pipeline.loaded_at, UTC).isoformat(),
+        "context_size": context_size,
+        "tool_format": chat.output.name if chat else None,
+        "capabilities": {
+            "chat": chat is not None,
+            "tools": bool(chat and chat.native_tools),
+            "parallel_tool_calls": bool(chat and chat.parallel_calls),
+            "thinking": bool(chat and chat.output.reasoning),
+            "thinking_switch": bool(chat and chat.abilities.thinking_switch),
+        },
+    }
+
+
+def models(pipeline: Pipeline | None) -> Json:
+    name = pipeline.name if pipeline else None
+    data = [model(pipeline)] if pipeline else []
+    return {"object": "list", "data": data, "has_more": False, "first_id": name, "last_id": name}
+
+
+def count_tokens(pipeline: Pipeline, body: Fields) -> Json:
+    return {"input_tokens": len(pipeline.chat_prompt(read_messages(body)).rendered.tokens)}
+
+
+def tokenize(pipeline: Pipeline, body: Fields) -> Json:
+    """Takes the fields of llama.cpp's route and of vLLM's."""
+    if "messages" in body:
+        tokens = list(pipeline.chat_prompt(read_chat(body)).rendered.tokens)
+    else:
+        text = body.required_text(body.first("content", "prompt", "text"))
+        tokens = pipeline.tokenizer.encode(text, special=body.flag("parse_special") is not False)
+        if body.flag(body.first("add_special", "add_special_tokens")):
+            tokens = pipeline.tokenizer.with_bos(tokens)
+    return {"tokens": tokens, "count": len(tokens)}
+
+
+def detokenize(pipeline: Pipeline, body: Fields) -> Json:
+    body.required("tokens", body.get("tokens"))
+    tokens = body.token_ids("tokens", body.items("tokens"), pipeline.generator.vocab_size)
+    return {"content": pipeline.tokenizer.decode(tokens)}

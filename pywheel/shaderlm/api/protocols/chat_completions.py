@@ -1,0 +1,83 @@
+"""OpenAI's `/v1/chat/completions`."""
+
+from collections.abc import Sequence
+
+from shaderlm.api.fields import Fields, Json
+from shaderlm.api.protocols import reading
+from shaderlm.api.protocols.chunks import ChunkWriter, Piece
+from shaderlm.api.protocols.writing import logprob_entries
+from shaderlm.api.requests import ChatRequest, Message, PastCall, ToolUse
+from shaderlm.events import CallArguments, CallStart, Content, Reasoning, Reply, Token
+
+
+def read_chat(body: Fields) -> ChatRequest:
+    body.required("messages", body.get("messages"))
+    if body.get("functions"):
+        raise body.error("functions", "is not supported; use `tools`")
+    return ChatRequest(
+        messages=[_message(message) for message in body.objects("messages")],
+        decoding=reading.read_decoding(body, reading.read_top_logprobs(body, body.flag("logprobs"))),
+        tool_use=_tool_use(body),
+        answer_schema=reading.read_answer_format(body.object("response_format")),
+        template_variables=reading.read_template_variables(
+            body, reading.read_effort(body.object("reasoning"), "effort")
+        ),
+        continues=bool(body.flag("continue_final_message")),
+    )
+
+
+def _message(message: Fields) -> Message:
+    role, text = reading.read_role(message, "tool"), reading.read_text(message, "content")
+    if role != "assistant":
+        return Message(role, text, call_id=message.text("tool_call_id") or "")
+    reasoning = message.text(message.first("reasoning_content", "reasoning")) or ""
+    return Message(role, text, reasoning, tuple(map(_past_call, message.objects("tool_calls"))))
+
+
+def _past_call(call: Fields) -> PastCall:
+    function = call.object("function")
+    return reading.past_call(call.text("id"), function.required_text("name"), function.get("arguments"))
+
+
+def _function(holder: Fields) -> Fields:
+    holder.choice("type", "function")
+    return holder.object("function")
+
+
+def _tool_use(body: Fields) -> ToolUse:
+    tools = [reading.read_tool(_function(tool)) for tool in body.objects("tools")]
+    parallel = body.flag("parallel_tool_calls")
+    if not isinstance(body.get("tool_choice"), dict):
+        return reading.tool_use(tools, body.choice("tool_choice", "auto", "none", "required"), parallel)
+    choice = body.object("tool_choice")
+    if choice.text("type") != "allowed_tools":
+        return reading.tool_use(tools, "named", parallel, [_function(choice).required_text("name")])
+    allowed = choice.object("allowed_tools")
+    names = [_function(tool).required_text("name") for tool in allowed.objects("tools")]
+    return reading.tool_use(tools, allowed.choice("mode", "auto", "required"), parallel, names)
+
+
+class ChatWriter(ChunkWriter):
+    id_prefix, whole_kind, chunk_kind = "chatcmpl-", "chat.completion", "chat.completion.chunk"
+
+    def _first_delta(self, choice: int) -> Json:
+        return {"delta": {"role": "assistant", "content": None}}
+
+    def _delta(self, piece: Piece | None) -> Json:
+        match piece:
+            case Content(text):
+                return {"delta": {"content": text}}
+            case Reasoning(text):
+                return {"delta": {"reasoning_content": text}}
+            case CallStart(index, name, call_id):
+                call = {"index": index, "id": call_id, "type": "function", "function": {"name": name, "arguments": ""}}
+                return {"delta": {"tool_calls": [call]}}
+            case CallArguments(index, text):
+                return {"delta": {"tool_calls": [{"index": index, "function": {"arguments": text}}]}}
+        return {"delta": {}}
+
+    def _result(self, choice: int, reply: Reply) -> Json:
+        return {"message": reply.message}
+
+    def _logprobs(self, choice: int | None, tokens: Sequence[Token]) -> Json:
+        return {"content": logprob_entries(tokens), "refusal": None}

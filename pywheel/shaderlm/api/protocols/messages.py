@@ -1,0 +1,189 @@
+"""Anthropic's `/v1/messages`."""
+
+from collections.abc import Iterator
+
+from shaderlm.api.failures import Failure
+from shaderlm.api.fields import Fields, Json
+from shaderlm.api.job import Job
+from shaderlm.api.protocols import reading
+from shaderlm.api.protocols.writing import Frame, extensions, new_id
+from shaderlm.api.requests import ChatRequest, Message, ToolUse
+from shaderlm.events import CallArguments, CallStart, Content, Event, Reasoning, Reply, Usage
+from shaderlm.text.output.json_text import as_arguments
+from shaderlm.text.output.objects import close_json
+
+_SIGNATURE = "shaderlm"  # clients need one to send back; nothing checks it
+_MODES = {"auto": "auto", "any": "required", "tool": "named", "none": "none"}
+
+
+def read_messages(body: Fields) -> ChatRequest:
+    body.required("messages", body.get("messages"))
+    messages = [Message("system", reading.read_text(body, "system"))]
+    for message in body.objects("messages"):
+        messages += _turn(message)
+    output = body.object("output_config")
+    answer = output.object("format") if "format" in output else body.object("output_format")
+    variables = reading.read_template_variables(body, None)
+    # Here effort also applies to models that do not think, so it leaves the switch alone.
+    if (effort := reading.read_effort(output, "effort")) and "reasoning_effort" not in variables:
+        variables["reasoning_effort"] = reading.template_effort(effort)
+    return ChatRequest(
+        messages=messages,
+        decoding=reading.read_decoding(body, reading.read_top_logprobs(body, body.flag("logprobs")), max_choices=1),
+        tool_use=_tool_use(body),
+        answer_schema=reading.read_answer_format(answer, strict=True),
+        template_variables=variables,
+        continues=True,
+    )
+
+
+def _turn(message: Fields) -> Iterator[Message]:
+    role = reading.read_role(message)
+    texts, thoughts, calls, has_results = [], [], [], False
+    for block in reading.read_parts(message, "content"):
+        match block.text("type"):
+            case "tool_result":
+                has_results = True
+                yield _result(block)
+            case "tool_use" if role == "assistant":
+                calls.append(reading.past_call(block.text("id"), block.required_text("name"), block.get("input")))
+            case "thinking":
+                thoughts.append(block.text("thinking") or "")
+            case "redacted_thinking":
+                pass
+            case _:
+                texts.append(_block_text(block))
+    if texts or not has_results:
+        # The assistant's text was cut into blocks at its calls, with its own whitespace kept.
+        yield Message(role, ("" if role == "assistant" else "\n").join(texts), "\n".join(thoughts), tuple(calls))
+
+
+def _block_text(block: Fields) -> str:
+    match block.text("type"):
+        case "document" if block.object("source").text("type") == "text":
+            return block.object("source").required_text("data")
+        case "search_result":
+            return "\n".join(filter(None, [block.text("title"), reading.read_text(block, "content")]))
+        case "tool_reference":
+            return block.required_text("tool_name")
+    return reading.part_text(block)
+
+
+def _result(block: Fields) -> Message:
+    text = "\n".join(map(_block_text, reading.read_parts(block, "content")))
+    # No template has a place for the flag.
+    return Message(
+        "tool", f"Error: {text}" if block.flag("is_error") else text, call_id=block.text("tool_use_id") or ""
+    )
+
+
+def _tool_use(body: Fields) -> ToolUse:
+    own = [tool for tool in body.objects("tools") if tool.text("type") in (None, "custom")]  # others run at Anthropic
+    choice = body.object("tool_choice")
+    mode = _MODES[choice.choice("type", *_MODES) or "auto"]
+    single = choice.flag("disable_parallel_tool_use")
+    return reading.tool_use(
+        [reading.read_tool(tool, "input_schema") for tool in own],
+        mode,
+        None if single is None else not single,
+        [choice.required_text("name")] if mode == "named" else [],
+    )
+
+
+class MessagesWriter:
+    def __init__(self, model: str, logprobs: bool) -> None:
+        self._head = {"id": new_id("msg_"), "type": "message", "role": "assistant", "model": model}
+        self._with_logprobs = logprobs
+        self._blocks: list[Json] = []
+        self._pieces: list[str] = []  # of the last block, which is open
+
+    def opening(self, job: Job) -> Iterator[Frame]:
+        # How much is cached is not known yet. The last event's counts replace these.
+        empty: Json = {
+            "content": [],
+            "stop_reason": None,
+            "stop_sequence": None,
+            "usage": _usage(Usage(job.usage.prompt_tokens, 0)),
+        }
+        yield {"type": "message_start", "message": self._head | empty}
+
+    def update(self, choice: int, events: list[Event]) -> Iterator[Frame]:
+        for event in events:
+            match event:
+                case Reasoning(text):
+                    yield from self._continue({"type": "thinking", "thinking": "", "signature": ""})
+                    yield self._delta("thinking_delta", "thinking", text)
+                case Content(text):
+                    yield from self._continue({"type": "text", "text": ""})
+                    yield self._delta("text_delta", "text", text)
+                case CallStart(_, name, call_id):
+                    yield from self._open({"type": "tool_use", "id": call_id, "name": name, "input": {}})
+                case CallArguments(_, text):
+                    yield self._delta("input_json_delta", "partial_json", text)
+
+    def closing(self, job: Job) -> Iterator[Frame]:
+        reply = job.replies[0]
+        yield from self._close()
+        ending = {"type": "message_delta", "delta": _stop(reply), "usage": _usage(reply.usage)}
+        yield ending | extensions(reply, self._with_logprobs)
+        yield {"type": "message_stop"}
+
+    def heartbeat(self) -> Frame:
+        return {"type": "ping"}
+
+    def failure(self, failure: Failure) -> Frame:
+        return failure.anthropic()
+
+    def whole(self, job: Job) -> Json:
+        reply = job.replies[0]
+        result = {"content": self._blocks, **_stop(reply), "usage": _usage(reply.usage)}
+        return self._head | result | extensions(reply, self._with_logprobs)
+
+    def _continue(self, block: Json) -> Iterator[Frame]:
+        if not self._blocks or self._blocks[-1]["type"] != block["type"]:
+            yield from self._open(block)
+
+    def _open(self, block: Json) -> Iterator[Frame]:
+        yield from self._close()
+        self._blocks.append(block)
+        yield self._about_block("content_block_start", content_block=block.copy())
+
+    def _delta(self, kind: str, key: str, text: str) -> Frame:
+        self._pieces.append(text)
+        return self._about_block("content_block_delta", delta={"type": kind, key: text})
+
+    def _close(self) -> Iterator[Frame]:
+        if not self._blocks:
+            return
+        block, text = self._blocks[-1], "".join(self._pieces)
+        if block["type"] == "tool_use":
+            block["input"] = as_arguments(close_json(text))
+        else:
+            block[block["type"]] = text
+        if block["type"] == "thinking":
+            block["signature"] = _SIGNATURE
+            yield self._delta("signature_delta", "signature", _SIGNATURE)
+        self._pieces.clear()
+        yield self._about_block("content_block_stop")
+
+    def _about_block(self, kind: str, **fields: object) -> Frame:
+        return {"type": kind, "index": len(self._blocks) - 1, **fields}
+
+
+def _stop(reply: Reply) -> Json:
+    if reply.finish_reason == "length":
+        reason = "model_context_window_exceeded" if reply.context_full else "max_tokens"
+    elif reply.finish_reason == "tool_calls":
+        reason = "tool_use"
+    else:
+        reason = "end_turn" if reply.stop_string is None else "stop_sequence"
+    return {"stop_reason": reason, "stop_sequence": reply.stop_string if reason == "stop_sequence" else None}
+
+
+def _usage(usage: Usage) -> Json:
+    return {
+        "input_tokens": usage.prompt_tokens - usage.cached_tokens,
+        "cache_read_input_tokens": usage.cached_tokens,
+        "cache_creation_input_tokens": 0,
+        "output_tokens": usage.completion_tokens,
+    }

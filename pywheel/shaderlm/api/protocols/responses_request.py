@@ -1,0 +1,110 @@
+"""Reads a request to OpenAI's `/v1/responses`. Nothing is stored, so each request carries its whole conversation."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from shaderlm.api.fields import Fields
+from shaderlm.api.protocols import reading
+from shaderlm.api.requests import ChatRequest, JsonSchema, Message, Tool, ToolUse
+
+# Models know only function tools. A custom tool, which takes raw text, is shown as one with this single parameter.
+CUSTOM_INPUT = "input"
+
+
+@dataclass(frozen=True)
+class ToolOrigin:
+    """What the client calls a tool."""
+
+    name: str
+    namespace: str | None = None
+    custom: bool = False
+
+
+def read_responses(body: Fields) -> tuple[ChatRequest, Mapping[str, ToolOrigin]]:
+    """The request, and the origin of each tool by the name that the model sees."""
+    for key in ("previous_response_id", "conversation", "background", "prompt"):
+        if body.get(key):
+            raise body.error(key, "is not supported, because nothing is stored; send the whole conversation as `input`")
+    tools = list(_tools(body, None))
+    wants_logprobs = "message.output_text.logprobs" in body.items("include") or bool(body.get("top_logprobs"))
+    top_logprobs = reading.read_top_logprobs(body, wants_logprobs or body.flag("logprobs"))
+    request = ChatRequest(
+        messages=[Message("system", reading.read_text(body, "instructions")), *_input(body)],
+        decoding=reading.read_decoding(body, top_logprobs, max_choices=1),
+        tool_use=_tool_use(body, [tool for tool, _ in tools]),
+        answer_schema=reading.read_answer_format(body.object("text").object("format")),
+        template_variables=reading.read_template_variables(
+            body, reading.read_effort(body.object("reasoning"), "effort")
+        ),
+        continues=bool(body.flag("continue_final_message")),
+    )
+    return request, {tool.name: origin for tool, origin in tools}
+
+
+def _full_name(namespace: str | None, name: str) -> str:
+    return f"{namespace}.{name}" if namespace else name
+
+
+def _named(item: Fields) -> str:
+    return _full_name(item.text("namespace"), item.required_text("name"))
+
+
+def _input(body: Fields) -> Iterator[Message]:
+    if isinstance(body.required("input", body.get("input")), str):
+        yield Message("user", body.required_text("input"))
+        return
+    for item in body.objects("input"):
+        match item.text("type") or "message":
+            case "message":
+                yield Message(reading.read_role(item), reading.read_text(item, "content"))
+            case "reasoning":
+                parts = item.objects("content") or item.objects("summary")
+                yield Message("assistant", reasoning="\n".join(part.text("text") or "" for part in parts))
+            case "function_call":
+                call = reading.past_call(item.text("call_id"), _named(item), item.get("arguments"))
+                yield Message("assistant", calls=(call,))
+            case "custom_tool_call":
+                call = reading.past_call(item.text("call_id"), _named(item), {CUSTOM_INPUT: item.text("input") or ""})
+                yield Message("assistant", calls=(call,))
+            case "function_call_output" | "custom_tool_call_output":
+                yield Message("tool", reading.read_text(item, "output"), call_id=item.text("call_id") or "")
+            case "item_reference":
+                raise item.error("type", "refers to a stored item, but nothing is stored; send the item itself")
+            # Any other item is the work of a hosted tool.
+
+
+def _tools(holder: Fields, namespace: str | None) -> Iterator[tuple[Tool, ToolOrigin]]:
+    for entry in holder.objects("tools"):
+        kind = entry.required_text("type")
+        if kind == "namespace" and namespace is None:
+            yield from _tools(entry, reading.read_tool_name(entry))
+        elif kind in ("function", "custom"):  # the other kinds are hosted by OpenAI
+            tool = reading.read_tool(entry) if kind == "function" else _custom_tool(entry)
+            yield (
+                replace(tool, name=_full_name(namespace, tool.name)),
+                ToolOrigin(tool.name, namespace, kind == "custom"),
+            )
+
+
+def _custom_tool(entry: Fields) -> Tool:
+    about, grammar = "The tool's whole input, as raw text.", entry.object("format")
+    if definition := grammar.text("definition"):
+        about += f" It must follow this {grammar.text('syntax') or 'formal'} grammar:\n{definition}"
+    schema = {
+        "type": "object",
+        "properties": {CUSTOM_INPUT: {"type": "string", "description": about}},
+        "required": [CUSTOM_INPUT],
+    }
+    parameters = JsonSchema(schema, strict=False, field=entry.path("format"))
+    return Tool(reading.read_tool_name(entry), entry.text("description") or "", parameters)
+
+
+def _tool_use(body: Fields, tools: list[Tool]) -> ToolUse:
+    parallel = body.flag("parallel_tool_calls")
+    if not isinstance(body.get("tool_choice"), dict):
+        return reading.tool_use(tools, body.choice("tool_choice", "auto", "none", "required"), parallel)
+    choice = body.object("tool_choice")
+    if choice.choice("type", "function", "custom", "allowed_tools") != "allowed_tools":
+        return reading.tool_use(tools, "named", parallel, [_named(choice)])
+    names = [_named(tool) for tool in choice.objects("tools") if "name" in tool]
+    return reading.tool_use(tools, choice.choice("mode", "auto", "required") if names else "none", parallel, names)

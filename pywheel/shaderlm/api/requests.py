@@ -1,0 +1,73 @@
+"""What is asked for, in no protocol's words."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Role = Literal["system", "user", "assistant", "tool"]
+
+
+@dataclass(frozen=True)
+class PastCall:
+    id: str
+    name: str
+    arguments: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Message:
+    role: Role
+    text: str = ""
+    reasoning: str = ""
+    calls: tuple[PastCall, ...] = ()
+    call_id: str = ""  # of the call that a tool message answers
+
+
+@dataclass(frozen=True)
+class JsonSchema:
+    value: Mapping[str, Any]
+    strict: bool  # refuse the request if a keyword cannot be enforced
+    field: str  # where the request has it, for error messages
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str
+    parameters: JsonSchema
+
+
+@dataclass(frozen=True)
+class ToolUse:
+    tools: tuple[Tool, ...] = ()
+    required: bool = False
+    named: str | None = None  # the one tool that must be called
+    parallel: bool | None = None  # None: if the template can render several calls
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """How tokens are chosen, and when to stop."""
+
+    sampling: Mapping[str, Any] = field(default_factory=dict)  # fields of `Sampling` that replace the model's defaults
+    choices: int = 1
+    max_tokens: int | None = None
+    stop: tuple[str, ...] = ()
+    top_logprobs: int | None = None
+
+
+@dataclass(frozen=True)
+class ChatRequest:
+    messages: Sequence[Message]
+    decoding: Decoding
+    tool_use: ToolUse
+    answer_schema: JsonSchema | None
+    template_variables: Mapping[str, Any]
+    continues: bool  # the last message is the assistant's, and the reply goes on from its end
+
+
+@dataclass(frozen=True)
+class CompletionRequest:
+    prompts: Sequence[str | Sequence[int]]
+    decoding: Decoding
+    answer_schema: JsonSchema | None

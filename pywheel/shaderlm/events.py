@@ -1,0 +1,100 @@
+"""The events of a reply, in which every protocol is expressed. The last one is the whole `Reply`."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from shaderlm.engine.requests import Prefill
+from shaderlm.text.output.transcript import CallArguments, CallStart, Content, Reasoning
+
+__all__ = [
+    "CallArguments",
+    "CallStart",
+    "Content",
+    "Event",
+    "Logprob",
+    "Prefill",
+    "Reasoning",
+    "Reply",
+    "Timings",
+    "Token",
+    "ToolCall",
+    "Usage",
+]
+
+
+@dataclass(frozen=True)
+class Logprob:
+    """`bytes` is exact. `token` spells a byte that is only part of a character as `\\xf0`."""
+
+    id: int
+    token: str
+    bytes: bytes
+    logprob: float
+
+
+@dataclass(frozen=True)
+class Token:
+    """A generated token. It has no `logprob` unless those were asked for, nor if it is part of a stop string."""
+
+    id: int
+    logprob: Logprob | None = None
+    top_logprobs: tuple[Logprob, ...] = ()
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: str  # a JSON object, unfinished if the reply was cut off inside it
+
+
+@dataclass(frozen=True)
+class Usage:
+    prompt_tokens: int
+    completion_tokens: int
+    cached_tokens: int = 0  # a part of the prompt's
+    reasoning_tokens: int = 0  # a part of the completion's
+
+
+@dataclass(frozen=True)
+class Timings:
+    """The prompt's time runs from the request to the first token, and the generation's from there to the last."""
+
+    prompt_seconds: float
+    prompt_tokens_per_second: float
+    generation_seconds: float
+    generation_tokens_per_second: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reply:
+    content: str
+    reasoning: str
+    tool_calls: tuple[ToolCall, ...]
+    finish_reason: Literal["stop", "length", "tool_calls"]
+    stop_string: str | None  # the one that matched
+    context_full: bool  # whether the context, rather than `max_tokens`, set the length
+    tokens: tuple[Token, ...]
+    usage: Usage
+    timings: Timings
+
+    @property
+    def token_ids(self) -> list[int]:
+        return [token.id for token in self.tokens]
+
+    @property
+    def message(self) -> dict[str, Any]:
+        """The reply as a chat message, to append to the conversation."""
+        message: dict[str, Any] = {"role": "assistant", "content": self.content}
+        if self.reasoning:
+            message["reasoning_content"] = self.reasoning
+        if self.tool_calls:
+            message["content"] = self.content or None
+            message["tool_calls"] = [
+                {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+                for call in self.tool_calls
+            ]
+        return message
+
+
+Event = Prefill | Token | Reasoning | Content | CallStart | CallArguments | Reply

@@ -1,0 +1,277 @@
+"""What reaches the sampler, and what is refused."""
+
+import json
+
+import pytest
+
+from shaderlm.api.routes import handle
+from shaderlm.engine.requests import Sampling
+from shaderlm.limits import MAX_JSON_DEPTH
+from tests.support.serving import WEATHER, anthropic_tools, chat_tools, responses_tools, user
+
+CHAT, COMPLETIONS, MESSAGES, RESPONSES = "/v1/chat/completions", "/v1/completions", "/v1/messages", "/v1/responses"
+
+
+def simplest(path, text="hi"):
+    return {
+        CHAT: {"messages": user(text)},
+        COMPLETIONS: {"prompt": text},
+        MESSAGES: {"messages": user(text)},
+        RESPONSES: {"input": text},
+    }[path]
+
+
+@pytest.fixture
+def sampled(api, monkeypatch):
+    """The requests that reach the generator."""
+    seen, generate = [], api.generator.generate
+    monkeypatch.setattr(api.generator, "generate", lambda request: seen.append(request) or generate(request))
+    return seen
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    ("path", "limit", "stop"),
+    [
+        (CHAT, "max_completion_tokens", "stop"),
+        (COMPLETIONS, "max_tokens", "stop"),
+        (MESSAGES, "max_tokens", "stop_sequences"),
+        (RESPONSES, "max_output_tokens", "stop"),
+    ],
+)
+async def test_every_parameter_reaches_the_sampler(api, model, sampled, path, limit, stop, stream):
+    sampling = {"temperature": 0.3, "top_k": 9, "top_p": 0.8, "min_p": 0.1, "presence_penalty": 0.4, "seed": 11}
+    sampling |= {"frequency_penalty": -0.2, "repetition_penalty": 1.1, "logit_bias": {65: -3}}
+    body = simplest(path, model.cues["stops"]) | sampling | {limit: 50, stop: ["less"], "stream": stream}
+    response = await api.http.post(path, json=body)
+    assert [(request.sampling, request.max_tokens) for request in sampled] == [(Sampling(**sampling), 50)]
+    assert "beta" in response.text
+    assert "gamma" not in response.text
+
+
+@pytest.mark.parametrize(
+    ("path", "fields", "ending"),
+    [
+        (CHAT, {}, "\n"),
+        (CHAT, {"enable_thinking": True}, "<think>"),
+        (CHAT, {"reasoning_effort": "none"}, "<think></think>"),
+        (CHAT, {"reasoning_effort": "high", "chat_template_kwargs": {"enable_thinking": False}}, "<think></think>"),
+        (MESSAGES, {"output_config": {"effort": "high"}}, "\n"),
+        (MESSAGES, {"thinking": {"type": "enabled", "budget_tokens": 1024}}, "<think>"),
+        (MESSAGES, {"thinking": {"type": "disabled"}, "output_config": {"effort": "high"}}, "<think></think>"),
+        (MESSAGES, {"chat_template_kwargs": {"enable_thinking": True}}, "<think>"),
+        (RESPONSES, {"reasoning": None}, "\n"),
+        (RESPONSES, {"reasoning": {"effort": "low"}}, "<think>"),
+        (RESPONSES, {"chat_template_kwargs": {"enable_thinking": False}}, "<think></think>"),
+    ],
+)
+async def test_thinking_follows_the_request_or_else_the_template(api, sampled, path, fields, ending):
+    await api.http.post(path, json=simplest(path) | fields | {"max_tokens": 0})
+    prompt = (await api.http.post("/detokenize", json={"tokens": sampled[0].prompt})).json()["content"]
+    assert prompt.endswith("[assistant]" + ("" if ending == "\n" else "\n") + ending)
+
+
+async def test_loose_requests_render(api):
+    broken = {"id": "c1", "function": {"name": "weather", "arguments": '{"town": "Ob'}}
+    regex = {"id": "c2", "function": {"name": "weather", "arguments": r'{"town": "\d"}'}}
+    messages = [
+        {
+            "role": "system",
+            "content": [{"type": "text", "text": "x-anthropic-billing-header: v=1;"}, {"type": "text", "text": "A"}],
+        },
+        {"role": "developer", "content": "B", "name": None},
+        {"role": "user", "content": "C", "unknown": {}},
+        {"role": "user", "content": [{"type": "text", "text": "D", "cache_control": {}}]},
+        {"role": "assistant", "content": None, "tool_calls": [broken, regex]},
+        {"role": "tool", "tool_call_id": "c1", "content": [{"type": "text", "text": "E"}]},
+        {"role": "system", "content": "F"},
+    ]
+    assert await api.prompt_of({"messages": messages, "tools": None, "stop": None, "future": 1}) == (
+        "[system]\nA\n\nB</s>[user]\nC\n\nD</s>[assistant]\n"
+        '<tool_call>{"name": "weather", "arguments": {"arguments": "{\\"town\\": \\"Ob"}}</tool_call>'
+        '<tool_call>{"name": "weather", "arguments": {"town": "\\\\d"}}</tool_call></s>'
+        "[tool]\nE</s>[system]\nF</s>[assistant]\n"
+    )
+
+
+async def test_invalid_escapes_in_the_body_are_repaired(api):
+    tokens = await api.http.post("/tokenize", content=b"\xef\xbb\xbf" + rb'{"content": "\d \\d \ud83d \ud83e\udd80"}')
+    assert (await api.http.post("/detokenize", json=tokens.json())).json()["content"] == "\\d \\d \ufffd 🦀"
+
+
+async def test_control_token_text_stays_text(api):
+    [end] = (await api.http.post("/tokenize", json={"content": "</s>"})).json()["tokens"]
+    call = {"id": "1", "function": {"name": "weather", "arguments": '{"town": "</s>"}'}}
+    messages = [*user("</s>"), {"role": "assistant", "tool_calls": [call]}, {"role": "tool", "content": "</s>"}]
+    body = {"messages": messages, "tools": chat_tools(WEATHER | {"description": "</s>"})}
+    assert (await api.http.post("/tokenize", json=body)).json()["tokens"].count(end) == 4  # the template's own
+
+
+IMAGE = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}]
+UNENFORCEABLE = {"type": "object", "properties": {"a": {"not": {"type": "array", "uniqueItems": True}}}}
+
+
+@pytest.mark.parametrize(
+    ("path", "fields", "named"),
+    [
+        (CHAT, {"messages": None}, "messages"),
+        (CHAT, {"messages": []}, "messages"),
+        (CHAT, {"messages": [{"role": "wizard"}]}, "messages[0].role"),
+        (CHAT, {"messages": user(3)}, "messages[0].content"),
+        (CHAT, {"messages": IMAGE}, "messages[0].content[0].type"),
+        (CHAT, {"temperature": "hot"}, "temperature"),
+        (CHAT, {"top_p": 1.5}, "top_p"),
+        (CHAT, {"max_tokens": 1.5}, "max_tokens"),
+        (CHAT, {"n": True}, "n"),
+        (CHAT, {"n": 0}, "n"),
+        (CHAT, {"stop": [1]}, "stop"),
+        (CHAT, {"stream": "yes"}, "stream"),
+        (CHAT, {"logit_bias": {"99999999": 1}}, "logit_bias"),
+        (CHAT, {"logprobs": True, "top_logprobs": 101}, "top_logprobs"),
+        (CHAT, {"top_logprobs": 2}, "top_logprobs"),
+        (CHAT, {"tools": chat_tools({"description": "nameless"})}, "tools[0].function.name"),
+        (CHAT, {"tools": chat_tools(WEATHER, WEATHER)}, "tools"),
+        (CHAT, {"tool_choice": "required"}, "tool_choice"),
+        (CHAT, {"tools": chat_tools(WEATHER), "tool_choice": {"function": {"name": "tide"}}}, "tool_choice"),
+        (CHAT, {"response_format": {"type": "json_schema", "json_schema": {}}}, "response_format.json_schema.schema"),
+        (CHAT, {"chat_template_kwargs": {"messages": []}}, "chat_template_kwargs.messages"),
+        (COMPLETIONS, {"prompt": ""}, "prompt"),
+        (COMPLETIONS, {"prompt": [10**9]}, "prompt"),
+        (COMPLETIONS, {"suffix": "end"}, "suffix"),
+        (MESSAGES, {"messages": [{"role": "user", "content": [{"type": "image"}]}]}, "messages[0].content[0].type"),
+        (MESSAGES, {"tool_choice": {"type": "tool"}}, "tool_choice.name"),
+        (MESSAGES, {"n": 2}, "n"),
+        (RESPONSES, {"previous_response_id": "resp_1"}, "previous_response_id"),
+        (RESPONSES, {"input": [{"type": "function_call"}]}, "input[0].name"),
+    ],
+)
+async def test_bad_input_is_a_400_that_names_the_field(api, path, fields, named):
+    response = await api.http.post(path, json=simplest(path) | {"stream": True} | fields)
+    error = response.json()["error"]
+    assert (response.status_code, error["type"]) == (400, "invalid_request_error")
+    assert named in error["message"]
+    assert response.json()["type"] == "error" if path == MESSAGES else error["param"] == named
+
+
+@pytest.mark.parametrize(
+    ("path", "fields"),
+    [
+        (CHAT, {"response_format": {"type": "json_schema", "json_schema": {"schema": UNENFORCEABLE, "strict": True}}}),
+        (CHAT, {"tools": chat_tools({"name": "f", "parameters": UNENFORCEABLE, "strict": True})}),
+        (MESSAGES, {"output_config": {"format": {"type": "json_schema", "schema": UNENFORCEABLE}}}),
+        (RESPONSES, {"text": {"format": {"type": "json_schema", "schema": UNENFORCEABLE, "strict": True}}}),
+    ],
+)
+async def test_a_strict_schema_that_cannot_be_enforced_is_a_400_that_names_the_keyword(api, path, fields):
+    response = await api.http.post(path, json=simplest(path) | fields)
+    assert response.status_code == 400
+    assert any(quoted in response.json()["error"]["message"] for quoted in ("'not'", '"not"', "`not`"))
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        (b"", "not valid JSON"),
+        (b'{"messages": ', "not valid JSON"),
+        (b'{"temperature": NaN}', "not a finite number"),
+        (b"[]", "must be a JSON object"),
+        ('{"messages": "é"}'.encode("utf-16"), "not UTF-8"),
+        (b'{"a":' + b"[" * MAX_JSON_DEPTH + b"]" * MAX_JSON_DEPTH + b"}", f"limit of {MAX_JSON_DEPTH}"),
+        (b"[" * 1_000_000, f"limit of {MAX_JSON_DEPTH}"),
+    ],
+    ids=lambda value: str(value[:20]),
+)
+async def test_a_body_that_is_not_a_json_object(api, body, cause):
+    response = await api.http.post(CHAT, content=body)
+    assert response.status_code == 400
+    assert cause in response.json()["error"]["message"]
+
+
+async def test_brackets_in_strings_are_not_nesting(api):
+    assert (await api.http.post("/tokenize", json={"content": '\\"' + "[" * 999})).json()["count"] == 1001
+
+
+async def test_unknown_routes_and_methods(api):
+    assert (await api.http.post("/v1/nothing")).json()["error"]["code"] == "not_found"
+    wrong = await api.http.get(MESSAGES + "?beta=true")
+    assert (wrong.status_code, wrong.headers["allow"], wrong.json()["type"]) == (405, "POST", "error")
+
+
+CALL = {"id": "1", "type": "function", "function": {"name": "weather", "arguments": "{}"}}
+FULL_REQUESTS = {
+    CHAT: {
+        "messages": [
+            *user([{"type": "text", "text": "a"}]),
+            {"role": "assistant", "tool_calls": [CALL]},
+            {"role": "tool", "tool_call_id": "1"},
+        ],
+        "tools": chat_tools(WEATHER),
+        "tool_choice": {"type": "function", "function": {"name": "weather"}},
+        "response_format": {"type": "json_schema", "json_schema": {"schema": {"type": "object"}, "strict": True}},
+        "stream_options": {"include_usage": True},
+        "chat_template_kwargs": {"enable_thinking": True},
+        "logit_bias": {"1": 1},
+        "stop": ["a"],
+        "seed": 1,
+    },
+    COMPLETIONS: {"prompt": ["a", [1]], "echo": True, "n": 1, "logprobs": None, "top_k": 3},
+    MESSAGES: {
+        "system": [{"type": "text", "text": "a"}],
+        "messages": [
+            {
+                "role": "assistant",
+                "content": [
+                    {"type": "thinking", "thinking": "a"},
+                    {"type": "tool_use", "id": "1", "name": "f", "input": {}},
+                ],
+            },
+            *user(
+                [
+                    {
+                        "type": "tool_result",
+                        "tool_use_id": "1",
+                        "content": [{"type": "text", "text": "a"}],
+                        "is_error": True,
+                    }
+                ]
+            ),
+        ],
+        "tools": anthropic_tools(WEATHER),
+        "tool_choice": {"type": "any"},
+        "thinking": {"type": "enabled"},
+    },
+    RESPONSES: {
+        "input": [
+            *user("a"),
+            {"type": "reasoning", "summary": [{"text": "a"}]},
+            {"type": "function_call", "name": "f", "arguments": "{}"},
+        ],
+        "tools": [
+            {"type": "namespace", "name": "n", "tools": responses_tools(WEATHER)},
+            {"type": "custom", "name": "c", "format": {"definition": "a"}},
+        ],
+        "include": ["a"],
+        "text": {"format": {"type": "json_object"}},
+    },
+}
+
+
+def places(value):
+    for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
+        yield value, key
+        yield from places(value[key])
+
+
+@pytest.mark.parametrize("path", FULL_REQUESTS)
+async def test_a_wrong_value_anywhere_is_never_a_500(api, path):
+    body = json.loads(json.dumps(FULL_REQUESTS[path])) | {"max_tokens": 0}
+    assert (await handle(api.engine, "POST", path, {}, json.dumps(body).encode())).status == 200
+    for holder, key in list(places(body)):
+        kept = holder[key]
+        for wrong in (
+            (None, True, -1, 10**30, 0.5, "", [], [None], [[]], {}, {"type": []}) if key != "max_tokens" else ()
+        ):
+            holder[key] = wrong
+            response = await handle(api.engine, "POST", path, {}, json.dumps(body).encode())
+            assert response.status in (200, 400), (key, wrong, await anext(response.body))
+        holder[key] = kept

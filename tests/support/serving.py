@@ -1,0 +1,131 @@
+"""A scripted model behind a real server, with the official SDKs as its clients."""
+
+import asyncio
+import json
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+import anthropic
+import httpx
+import openai
+
+import shaderlm
+from shaderlm_app.server import EngineHolder, Server, ServerSettings
+from tests.support.scripted_model import cue, write_scripted_model
+
+# A template of our own, with Hermes calls and reasoning. Like Qwen's, it drops the reasoning of finished turns.
+TEMPLATE = """\
+{% if tools %}[tools]
+{% for tool in tools %}{{ tool.function | tojson }}
+{% endfor %}Call them inside <tool_call> tags.</s>{% endif %}
+{% set last = namespace(user=0) %}
+{% for message in messages %}{% if message.role == 'user' %}{% set last.user = loop.index0 %}{% endif %}{% endfor %}
+{% for message in messages %}
+[{{ message.role }}]
+{% if message.reasoning_content and loop.index0 > last.user %}<think>{{ message.reasoning_content }}</think>{% endif %}
+{{ message.content }}
+{%- for call in message.tool_calls or [] %}<tool_call>{{ call.function | tojson }}</tool_call>{% endfor %}</s>
+{%- endfor %}
+{% if add_generation_prompt %}[assistant]
+{% if enable_thinking is false %}<think></think>{% elif enable_thinking %}<think>{% endif %}{% endif %}"""
+
+WEATHER = {
+    "name": "weather",
+    "description": "The weather in a town.",
+    "parameters": {
+        "type": "object",
+        "properties": {
+            "town": {"type": "string", "maxLength": 20},
+            "days": {"type": "integer", "minimum": 1, "maximum": 7},
+        },
+        "required": ["town"],
+        "additionalProperties": False,
+    },
+}
+
+
+def chat_tools(*functions):
+    return [{"type": "function", "function": function} for function in functions]
+
+
+def responses_tools(*functions):
+    return [{"type": "function", **function} for function in functions]
+
+
+def anthropic_tools(*functions):
+    return [{"name": f["name"], "description": f["description"], "input_schema": f["parameters"]} for f in functions]
+
+
+def user(text):
+    return [{"role": "user", "content": text}]
+
+
+@dataclass
+class Scripted:
+    """A model file, and for each script's name its cue and the pieces that it is recited in."""
+
+    path: object
+    cues: dict
+    pieces: dict
+
+
+def scripted(folder, scripts, template=TEMPLATE):
+    path = folder / "scripted.gguf"
+    pieces = write_scripted_model(path, template, list(scripts.values()))
+    return Scripted(path, {name: cue(i) for i, name in enumerate(scripts)}, dict(zip(scripts, pieces, strict=True)))
+
+
+@dataclass
+class Served:
+    engine: object
+    server: Server
+    holder: EngineHolder
+    http: httpx.AsyncClient
+    openai: openai.AsyncOpenAI
+    anthropic: anthropic.AsyncAnthropic
+
+    @property
+    def generator(self):
+        return self.engine._pipeline.generator
+
+    async def events(self, path, body):
+        """The JSON of each event of a streamed reply."""
+        response = await self.http.post(path, json=body | {"stream": True})
+        assert response.status_code == 200, response.text
+        return [json.loads(line[6:]) for line in response.text.split("\n") if line.startswith("data: {")]
+
+    async def prompt_of(self, body):
+        """The text that the model is given for a chat request."""
+        tokens = await self.http.post("/tokenize", json=body)
+        assert tokens.status_code == 200, tokens.text
+        return (await self.http.post("/detokenize", json=tokens.json())).json()["content"]
+
+
+@asynccontextmanager
+async def serve(engine, settings=None, **server_options):
+    holder = EngineHolder(engine)
+    server = Server(settings or ServerSettings(port=0), holder, **server_options)
+    running = asyncio.create_task(server.run())
+    key = (settings and settings.api_key) or "unused"
+    try:
+        async with (
+            httpx.AsyncClient(base_url=server.url, timeout=120, trust_env=False) as http,
+            openai.AsyncOpenAI(base_url=f"{server.url}/v1", api_key=key, max_retries=0) as openai_client,
+            anthropic.AsyncAnthropic(base_url=server.url, api_key=key, max_retries=0, timeout=120) as anthropic_client,
+        ):
+            yield Served(engine, server, holder, http, openai_client, anthropic_client)
+    finally:
+        server.stop()
+        await running
+
+
+@asynccontextmanager
+async def serve_model(path, device="cpu", **options):
+    async with serve(await shaderlm.load(path, device=device, **options)) as served:
+        yield served
+
+
+async def eventually(condition):
+    async with asyncio.timeout(60):
+        while not condition():
+            await asyncio.sleep(0.005)
