@@ -279,7 +279,8 @@ def web() -> None:
         if not (WEB / "dist" / "index.html").exists():
             stamp.unlink(missing_ok=True)
         inputs = [*files_below(WEB), WEB / "dist" / "runtime" / "manifest.json"]
-        refresh(stamp, inputs, "building the site in web/dist", lambda: npm("run", "--silent", "build"))
+        build = ("run", "--silent", "build", "--", "--logLevel=warn")
+        refresh(stamp, inputs, "building the site in web/dist", lambda: npm(*build))
 
 
 def run(*arguments: str) -> None:
