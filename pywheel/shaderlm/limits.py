@@ -38,3 +38,7 @@ MAX_PATTERN_STATES = 2048  # in the automaton of one string's patterns and forma
 
 # The desktop app. The UI's own limits are in web/src/common/limits.ts.
 MAX_CHAT_BYTES = 256 << 20  # one chat, or one change to it
+
+# Text that is only counted. Tokenizing keeps other requests waiting.
+MAX_TOKENIZE_CHARS = 4 << 20
+MAX_EXACT_OVERFLOW_CHARS = 1 << 20  # a longer prompt that plainly cannot fit is refused with an estimate of its tokens
