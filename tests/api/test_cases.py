@@ -68,6 +68,6 @@ def groups(size):
         yield from (cases[at : at + size] for at in range(0, len(cases), size))
 
 
-@pytest.mark.parametrize("cases", groups(4), ids=lambda cases: cases[0]["id"])
+@pytest.mark.parametrize("cases", list(groups(4)), ids=lambda cases: cases[0]["id"])
 async def test_cases_streamed_and_whole_in_every_protocol(cases, shared, tmp_path):
     await check(cases, shared, tmp_path, "cpu")

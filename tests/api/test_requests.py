@@ -6,7 +6,7 @@ import pytest
 
 from shaderlm.api.routes import handle
 from shaderlm.engine.requests import Sampling
-from shaderlm.limits import MAX_JSON_DEPTH
+from shaderlm.limits import MAX_JSON_DEPTH, MAX_TOKENIZE_CHARS
 from tests.support.serving import WEATHER, anthropic_tools, chat_tools, responses_tools, user
 
 CHAT, COMPLETIONS, MESSAGES, RESPONSES = "/v1/chat/completions", "/v1/completions", "/v1/messages", "/v1/responses"
@@ -185,6 +185,13 @@ async def test_a_body_that_is_not_a_json_object(api, body, cause):
     response = await api.http.post(CHAT, content=body)
     assert response.status_code == 400
     assert cause in response.json()["error"]["message"]
+
+
+async def test_huge_text_is_refused_without_counting_it_all(api):
+    text = "word " * (MAX_TOKENIZE_CHARS // 4)
+    error = (await api.http.post(COMPLETIONS, json={"prompt": text})).json()["error"]
+    assert (error["code"], error["prompt_tokens"]) == ("context_length_exceeded", len(text))
+    assert (await api.http.post("/tokenize", json={"content": text})).json()["error"]["param"] == "content"
 
 
 async def test_brackets_in_strings_are_not_nesting(api):

@@ -16,9 +16,11 @@ from shaderlm.api.requests import ChatRequest, CompletionRequest, Decoding
 from shaderlm.api.token_text import TokenText
 from shaderlm.engine.generator import Generation, Generator
 from shaderlm.engine.requests import GenerationRequest, Sampling
-from shaderlm.errors import RequestError
+from shaderlm.errors import ContextOverflowError, RequestError
+from shaderlm.limits import MAX_EXACT_OVERFLOW_CHARS
 from shaderlm.text.grammar import Grammar, GrammarMasks
 from shaderlm.text.output.parser import OutputParser
+from shaderlm.text.template import Prompt
 from shaderlm.text.tokenizer import Tokenizer
 from shaderlm.weights.model_file import ModelFile
 
@@ -72,7 +74,9 @@ class Pipeline:
         parallel = chat_format.allows_parallel(request.tool_use)
         grammar = chat_grammar(request, chat_format, prompt)
         plan = _Plan(
-            prompt.rendered.tokens, lambda: OutputParser(chat_format.output, tools, prompt.start, parallel), grammar
+            self._tokens(prompt.rendered),
+            lambda: OutputParser(chat_format.output, tools, prompt.start, parallel),
+            grammar,
         )
         return self._start([plan], request.decoding)
 
@@ -98,12 +102,18 @@ class Pipeline:
 
     def _raw_prompt(self, prompt: str | Sequence[int]) -> Sequence[int]:
         """The caller writes the whole prompt here, so its control tokens count."""
-        tokens = (
-            self.tokenizer.with_bos(self.tokenizer.encode(prompt, special=True)) if isinstance(prompt, str) else prompt
-        )
-        if not tokens:
-            raise RequestError("`prompt` must not be empty.", "prompt")
-        return tokens
+        if isinstance(prompt, str):
+            return self._tokens(Prompt("", b"", self.tokenizer).followed_by(prompt, special=True))
+        return prompt
+
+    def _tokens(self, prompt: Prompt) -> list[int]:
+        """A huge prompt is refused once its beginning overflows: to count it all would stall the server."""
+        size, end, context_size = len(prompt.text), MAX_EXACT_OVERFLOW_CHARS, self.generator.context_size
+        while end < size:
+            if (count := len(prompt.until(end).tokens)) > 2 * context_size:
+                raise ContextOverflowError(count * size // end, context_size)
+            end *= 4
+        return prompt.tokens
 
     def _start(self, plans: Sequence[_Plan], decoding: Decoding) -> Job:
         if self._closed:

@@ -61,7 +61,7 @@ def _reasoning(output: OutputFormat, prompt: ChatPrompt) -> Grammar:
     if output.channels:
         return optional(sequence(syntax.opener, text_without(HARMONY_END), syntax.closer))
     closers = (syntax.closer, *syntax.other_closers)
-    thought = sequence(text_without(*closers), choice(*closers))
+    thought = sequence(text_without(*closers), choice(*closers), optional("\n\n"))
     if prompt.start == "reasoning":
         return thought
     switched_off = prompt.rendered.text.rstrip().endswith(syntax.closer)

@@ -6,6 +6,9 @@ from shaderlm.api.fields import Fields, Json
 from shaderlm.api.pipeline import Pipeline
 from shaderlm.api.protocols.chat_completions import read_chat
 from shaderlm.api.protocols.messages import read_messages
+from shaderlm.api.requests import ChatRequest
+from shaderlm.errors import RequestError
+from shaderlm.limits import MAX_TOKENIZE_CHARS
 
 
 def health(pipeline: Pipeline | None) -> Json:
@@ -51,16 +54,28 @@ def models(pipeline: Pipeline | None) -> Json:
     return {"object": "list", "data": data, "has_more": False, "first_id": name, "last_id": name}
 
 
+def _check_size(text: str, field: str) -> None:
+    if len(text) > MAX_TOKENIZE_CHARS:
+        raise RequestError(f"`{field}` is longer than the limit of {MAX_TOKENIZE_CHARS:,} characters to count.", field)
+
+
+def _chat_tokens(pipeline: Pipeline, request: ChatRequest) -> list[int]:
+    prompt = pipeline.chat_prompt(request).rendered
+    _check_size(prompt.text, "messages")
+    return prompt.tokens
+
+
 def count_tokens(pipeline: Pipeline, body: Fields) -> Json:
-    return {"input_tokens": len(pipeline.chat_prompt(read_messages(body)).rendered.tokens)}
+    return {"input_tokens": len(_chat_tokens(pipeline, read_messages(body)))}
 
 
 def tokenize(pipeline: Pipeline, body: Fields) -> Json:
     """Takes the fields of llama.cpp's route and of vLLM's."""
     if "messages" in body:
-        tokens = list(pipeline.chat_prompt(read_chat(body)).rendered.tokens)
+        tokens = _chat_tokens(pipeline, read_chat(body))
     else:
-        text = body.required_text(body.first("content", "prompt", "text"))
+        key = body.first("content", "prompt", "text")
+        _check_size(text := body.required_text(key), key)
         tokens = pipeline.tokenizer.encode(text, special=body.flag("parse_special") is not False)
         if body.flag(body.first("add_special", "add_special_tokens")):
             tokens = pipeline.tokenizer.with_bos(tokens)

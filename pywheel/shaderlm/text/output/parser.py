@@ -92,7 +92,8 @@ class OutputParser:
             if marker in closers:
                 reader.take(len(marker))
                 break
-            if start not in drafts and (yield from self._last_calls(output_format, closers, drafts)):
+            may_be_real = start not in drafts and not reader.cut_off
+            if may_be_real and (yield from self._last_calls(output_format, closers, drafts)):
                 self._transcript.reasoning_spans.append((0, start))
                 return
             write(reader.take(len(marker)))
