@@ -41,7 +41,7 @@ def _loading(help: str, **settings: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class LoadFlags:
+class DeviceFlags:
     device: Annotated[
         Literal["auto", "gpu", "cpu"], _loading("auto prefers a hardware GPU; gpu accepts a software one too.")
     ] = "auto"
@@ -54,6 +54,10 @@ class LoadFlags:
     ] = None
     cache_type: Annotated[Literal["f16", "q8_0"], _loading("q8_0 halves the cache's memory.")] = "f16"
     prefill_step_size: Annotated[int | None, _loading("Prompt tokens to read in one step.", min=1)] = None
+
+
+@dataclass(frozen=True)
+class LoadFlags(DeviceFlags):
     chat_template_file: Annotated[Path | None, _loading("A Jinja template in place of the model's own.")] = None
     tool_format: Annotated[
         str | None, _loading(f"The syntax of tool calls, if not the template's: {', '.join(TOOL_FORMATS)}.")

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import typer
 
 from shaderlm.errors import ShaderLMError
-from shaderlm_app.cli import agent, doctor, models, run, serve, tokenize
+from shaderlm_app.cli import agent, bench, doctor, models, run, serve, tokenize
 from shaderlm_app.cli.flags import with_flag_groups
 from shaderlm_app.cli.terminal import prepare_streams, report_error
 
@@ -20,6 +20,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "tokenize": tokenize.tokenize,
     "site": serve.site,
     "agent": agent.agent,
+    "bench": bench.bench,
     "doctor": doctor.doctor,
 }
 

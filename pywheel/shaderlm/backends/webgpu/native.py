@@ -127,13 +127,13 @@ class NativeDevice(Device):
         compute.end()
 
     def _submit(self, recordings: Sequence[Recording], read: Buffer | None, size: int) -> Awaitable[bytes]:
-        started = time.perf_counter()
+        started = time.thread_time()  # a submit can also wait for the one before, which is not the host's work
         with _device_errors("run a step"):
             encoder = self._device.create_command_encoder()
             if recordings:
                 self._replay(encoder, [entry for recording in recordings for entry in recording.handle])
             done = self._finish(encoder, read, size)
-        self.counters.encode_seconds += time.perf_counter() - started
+        self.counters.encode_seconds += time.thread_time() - started
         return done
 
     def _finish(self, encoder: Any, read: Buffer | None, size: int) -> Awaitable[bytes]:
