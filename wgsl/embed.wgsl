@@ -17,9 +17,8 @@ fn main(@builtin(global_invocation_id) thread: vec3u) {
 
   let weights = {{ matrix.name }}_unit(row, unit);
   let runs = {{ matrix.name }}_runs(unit);
-  {% for run in range(2) %}{% for j in range(4) %}
-  if (runs[{{ run }}] + {{ j }}u < {{ quads }}u) {
-    output[token * {{ quads }}u + runs[{{ run }}] + {{ j }}u] = {{ reader.quad(matrix, "weights", run, j) }};
+  for (var j = 0u; j < 8u; j++) {
+    let quad = quad_in(runs, j);
+    if (quad < {{ quads }}u) { output[token * {{ quads }}u + quad] = {{ matrix.name }}_quad(weights, j); }
   }
-  {% endfor %}{% endfor %}
 }

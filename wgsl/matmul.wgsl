@@ -1,6 +1,5 @@
 {# Products with many tokens. A workgroup unpacks one unit of each of its rows into shared memory, beside the matching
    inputs of its tokens, and each thread multiplies a block of the two. `Matmul` in shapes.py explains the shape. #}
-{% import "matrix.wgsl" as matrix %}
 {% include "projection.wgsl" %}
 
 {% set across = shape.rows // shape.thread_rows %}
@@ -21,8 +20,8 @@ fn main(
   @builtin(local_invocation_index) thread: u32,
 ) {
   let block = block_of(workgroup, grid);
-  let first_token = workgroup.y * {{ shape.tokens }}u;
-  if (first_token >= {{ row_count }}) { return; }
+  let tile = tile_of(workgroup.y);
+  if (tile.count == 0u) { return; }
   let column = thread % {{ across }}u;
   let line = thread / {{ across }}u;
 
@@ -42,16 +41,15 @@ fn main(
         let rows = {{ name }}_rows(first_pair + place % {{ shape.rows // 2 }}u);
         let weights = {{ m.name }}_unit(select(rows.x, rows.y, place >= {{ shape.rows // 2 }}u), unit);
         {% for j in range(8) %}
-        weight_tile[{{ j }}][place] = {{ element }}({{ matrix.quad(m, "weights", j // 4, j % 4) }});
+        weight_tile[{{ j }}][place] = {{ element }}({{ m.name }}_quad(weights, {{ j }}u));
         {% endfor %}
       }
       let runs = {{ m.name }}_runs(unit);
       for (var item = thread; item < {{ 8 * shape.tokens }}u; item += {{ threads }}u) {
         let j = item % 8u;
-        let quad = select(runs.x, runs.y, j >= 4u) + j % 4u;
-        let token = min(first_token + item / 8u, {{ row_count }} - 1u);
+        let quad = quad_in(runs, j);
         // Eight neighbours read one token's inputs; the exclusive or spreads their writes over the banks.
-        input_tile[j][(item / 8u) ^ j] = inside(quad, input[token * QUADS + quad]);
+        input_tile[j][(item / 8u) ^ j] = inside(quad, input[input_start(tile, item / 8u) + quad]);
       }
       workgroupBarrier();
       for (var j = 0u; j < 8u; j++) {
@@ -71,7 +69,7 @@ fn main(
     }
     {% endfor %}
     {% for t in tokens %}{% for p in pairs %}
-    {{ name }}_store(first_token + line + {{ t * down }}u, first_pair + column + {{ p * across }}u
+    {{ name }}_store(tile, line + {{ t * down }}u, first_pair + column + {{ p * across }}u
       {%- for m in product.matrices %}, sum{{ loop.index0 }}_{{ t }}_{{ p }}{% endfor %});
     {% endfor %}{% endfor %}
   {% endfor %}

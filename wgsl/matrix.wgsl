@@ -1,8 +1,9 @@
 {# Reads a weight matrix in units of 32 weights: two runs of 16 neighbours, each with a scale and an offset.
 
-   A file in formats/ describes one type to every kernel. Its macro `unit(m)` is the body of a function of `row` and
-   `unit` that returns Quants or, if it sets `floats`, eight quads. It may set `runs`, the first quad of each run, and
-   `offsets` if they can be other than zero. #}
+   A file in formats/ describes one type to every kernel. A quantized type has a macro `unit(m)`: the body of a function
+   that returns the Quants of unit `unit` of a row, which is unit `at` of the matrix. It may set `runs`, the first quad
+   of each run, and `offsets` if they can be other than zero. A float type has `quad(m)` instead, which returns quad
+   `unit + j` of the matrix. #}
 
 {% macro common() %}
 struct Quants {
@@ -15,6 +16,9 @@ struct Quants {
 fn signed_bytes(word: u32) -> vec4f {
   return vec4f(bitcast<vec4i>(vec4u(word) << vec4u(24u, 16u, 8u, 0u)) >> vec4u(24u));
 }
+
+// Where quad j of a unit lies in its row.
+fn quad_in(runs: vec2u, j: u32) -> u32 { return select(runs.x, runs.y, j >= 4u) + j % 4u; }
 
 fn low_nibbles(words: vec4u) -> vec4u { return words & vec4u(0x0f0f0f0fu); }
 fn high_nibbles(words: vec4u) -> vec4u { return low_nibbles(words >> vec4u(4u)); }
@@ -43,25 +47,36 @@ fn {{ m.name }}_runs(unit: u32) -> vec2u {
   return {{ format.runs | default("unit * 8u + vec2u(0u, 4u)") }};
 }
 
-fn {{ m.name }}_unit(row: u32, unit: u32) -> {{ "array<vec4f, 8>" if format.floats is defined else "Quants" }} {
+{% if format.unit is defined %}
+fn {{ m.name }}_unit(row: u32, unit: u32) -> Quants {
   let at = row * {{ m.units }}u + unit;
 {{ format.unit(m) }}
 }
-{% endmacro %}
 
-{# Quad j of a run of a unit, before its scale and offset. #}
-{% macro raw_quad(m, unit, run, j) %}
-{% import "formats/" ~ m.format ~ ".wgsl" as format %}
-{% if format.floats is defined %}{{ unit }}[{{ 4 * run + j }}]
-{%- else %}signed_bytes({{ unit }}.{{ ["first", "second"][run] }}[{{ j }}]){% endif %}
-{% endmacro %}
+// Quad j of the unit's eight, before its scale and offset.
+fn {{ m.name }}_raw(unit: Quants, j: u32) -> vec4f {
+  let run = select(unit.first, unit.second, j >= 4u);
+  let half = select(run.xy, run.zw, (j & 2u) != 0u);
+  return signed_bytes(select(half.x, half.y, (j & 1u) != 0u));
+}
 
-{# Applies a run's scale and offset to a product with its raw weights; `ones` is the same product with ones. #}
-{% macro scaled(m, unit, run, product, ones) %}
-{% import "formats/" ~ m.format ~ ".wgsl" as format %}
-{% if format.floats is defined %}({{ product }})
-{%- else %}({{ product }}) * {{ unit }}.scale[{{ run }}]
-{%- if format.offsets is defined %} + {{ ones }} * {{ unit }}.offset[{{ run }}]{% endif %}{% endif %}
-{% endmacro %}
+// Scales a product with a run's raw weights; `ones` is the same product with ones.
+fn {{ m.name }}_scaled(unit: Quants, run: u32, product: f32, ones: f32) -> f32 {
+  return product * select(unit.scale.x, unit.scale.y, run == 1u)
+    {{- " + ones * select(unit.offset.x, unit.offset.y, run == 1u)" if format.offsets is defined }};
+}
 
-{% macro quad(m, unit, run, j) %}{{ scaled(m, unit, run, raw_quad(m, unit, run, j), "1.0") }}{% endmacro %}
+fn {{ m.name }}_quad(unit: Quants, j: u32) -> vec4f {
+  return {{ m.name }}_raw(unit, j) * select(unit.scale.x, unit.scale.y, j >= 4u)
+    {{- " + select(unit.offset.x, unit.offset.y, j >= 4u)" if format.offsets is defined }};
+}
+{% else %}
+fn {{ m.name }}_unit(row: u32, unit: u32) -> u32 { return (row * {{ m.units }}u + unit) * 8u; }
+fn {{ m.name }}_raw(unit: u32, j: u32) -> vec4f { return {{ m.name }}_quad(unit, j); }
+fn {{ m.name }}_scaled(unit: u32, run: u32, product: f32, ones: f32) -> f32 { return product; }
+
+fn {{ m.name }}_quad(unit: u32, j: u32) -> vec4f {
+{{ format.quad(m) }}
+}
+{% endif %}
+{% endmacro %}

@@ -1,6 +1,5 @@
 {# Products with a few tokens at a time, accumulated in registers. `Matvec` in shapes.py explains the shape.
    A folded norm needs no pass of its own: its weight multiplies the input as that is read, and its scale the sums. #}
-{% import "matrix.wgsl" as matrix %}
 {% include "projection.wgsl" %}
 
 {% set tokens = range(shape.tokens) %}
@@ -51,58 +50,62 @@ fn dot_digits(quants: vec4u, digits: Digits) -> f32 {
 }
 {% endif %}
 
+{# Reads quad j of each token's input, as x<token><suffix>. #}
+{% macro read_inputs(j, suffix, squares) %}
+        let quad{{ suffix }} = quad_in(runs, {{ j }});
+  {% if epsilon is not none %}
+        let gain{{ suffix }} = inside(quad{{ suffix }}, norm_weight[quad{{ suffix }}]);
+  {% endif %}
+  {% for t in tokens %}
+        let raw{{ t }}{{ suffix }} = inside(quad{{ suffix }}, input[start{{ t }} + quad{{ suffix }}]);
+        let x{{ t }}{{ suffix }} = raw{{ t }}{{ suffix }}{{ " * gain" ~ suffix if epsilon is not none }};
+    {% if squares %}
+        squares{{ t }} += dot(raw{{ t }}{{ suffix }}, raw{{ t }}{{ suffix }});
+    {% endif %}
+  {% endfor %}
+{% endmacro %}
+
 {% macro accumulate(m, first_sum, rows, squares) %}
 {% import "formats/" ~ m.format ~ ".wgsl" as format %}
+{% set packed = shape.dot4 and format.unit is defined %}
     for (var unit = sharer; unit < {{ m.units }}u; unit += {{ sharers }}u) {
       let runs = {{ m.name }}_runs(unit);
   {% for r in rows %}
       let u{{ r }} = {{ m.name }}_unit(rows{{ r // 2 }}[{{ r % 2 }}], unit);
   {% endfor %}
-  {% for run in range(2) %}
+  {% if shape.tokens == 1 or packed %}
+    {# It is cheaper to scale each run's sum than each weight. #}
+    {% for run in range(2) %}
       {
-    {% for j in range(4) %}
-        let quad{{ j }} = runs[{{ run }}] + {{ j }}u;
-      {% if epsilon is not none %}
-        let gain{{ j }} = inside(quad{{ j }}, norm_weight[quad{{ j }}]);
-      {% endif %}
-      {% if shape.tokens > 2 and not shape.dot4 %}
-        {% for r in rows %}
-        let w{{ r }}_{{ j }} = {{ matrix.quad(m, "u%d" % r, run, j) }};
-        {% endfor %}
-      {% endif %}
+      {% for j in range(4) %}{{ read_inputs("%du" % (4 * run + j), "_%d" % j, squares) }}{% endfor %}
       {% for t in tokens %}
-        var x{{ t }}_{{ j }} = inside(quad{{ j }}, input[start{{ t }} + quad{{ j }}]);
-        {% if squares %}
-        squares{{ t }} += dot(x{{ t }}_{{ j }}, x{{ t }}_{{ j }});
-        {% endif %}
-        {% if epsilon is not none %}
-        x{{ t }}_{{ j }} *= gain{{ j }};
-        {% endif %}
-        {% if shape.tokens > 2 and not shape.dot4 %}
-          {% for r in rows %}
-        sum{{ t }}_{{ first_sum + r }} += dot(w{{ r }}_{{ j }}, x{{ t }}_{{ j }});
-          {% endfor %}
-        {% endif %}
-      {% endfor %}
-    {% endfor %}
-    {# With a token or two it is cheaper to scale each run's sum than each weight. #}
-    {% for t in tokens if shape.tokens <= 2 or shape.dot4 %}
         let ones{{ t }} = dot(x{{ t }}_0 + x{{ t }}_1 + x{{ t }}_2 + x{{ t }}_3, vec4f(1.0));
-      {% set packed = shape.dot4 and format.floats is undefined %}
-      {% if packed %}
+        {% if packed %}
         let digits{{ t }} = to_digits(x{{ t }}_0, x{{ t }}_1, x{{ t }}_2, x{{ t }}_3);
-      {% endif %}
-      {% for r in rows %}
-        {% set product %}
-          {% if packed %}dot_digits(u{{ r }}.{{ ["first", "second"][run] }}, digits{{ t }})
-          {%- else %}{% for j in range(4) %}{{ " + " if j }}dot({{ matrix.raw_quad(m, "u%d" % r, run, j) }}, x{{ t }}_{{ j }}){% endfor %}
-          {%- endif %}
-        {% endset %}
-        sum{{ t }}_{{ first_sum + r }} += {{ matrix.scaled(m, "u%d" % r, run, product, "ones%d" % t) }};
+        {% endif %}
+        {% for r in rows %}
+        sum{{ t }}_{{ first_sum + r }} += {{ m.name }}_scaled(u{{ r }}, {{ run }}u,
+          {% if packed %}
+          dot_digits(u{{ r }}.{{ ["first", "second"][run] }}, digits{{ t }}),
+          {% else %}
+          {% for j in range(4) %}dot({{ m.name }}_raw(u{{ r }}, {{ 4 * run + j }}u), x{{ t }}_{{ j }}){{ "," if loop.last else " + " }}{% endfor %}
+          {% endif %}
+          ones{{ t }});
+        {% endfor %}
+      {% endfor %}
+      }
+    {% endfor %}
+  {% else %}
+      for (var j = 0u; j < 8u; j++) {
+{{ read_inputs("j", "", squares) }}
+    {% for r in rows %}
+        let w{{ r }} = {{ m.name }}_quad(u{{ r }}, j);
+      {% for t in tokens %}
+        sum{{ t }}_{{ first_sum + r }} += dot(w{{ r }}, x{{ t }});
       {% endfor %}
     {% endfor %}
       }
-  {% endfor %}
+  {% endif %}
     }
 {% endmacro %}
 
@@ -128,8 +131,8 @@ fn main(
   @builtin(local_invocation_index) thread: u32,
 ) {
   let block = block_of(workgroup, grid);
-  let first_token = workgroup.y * {{ shape.tokens }}u;
-  if (first_token >= {{ row_count }}) { return; }
+  let tile = tile_of(workgroup.y);
+  if (tile.count == 0u) { return; }
   let team = thread / {{ shape.lanes }}u % {{ shape.teams }}u;
   {% if sharers > 1 %}
   let lane = thread % {{ shape.lanes }}u;
@@ -139,7 +142,7 @@ fn main(
   let sharer = 0u;
   {% endif %}
   {% for t in tokens %}
-  let start{{ t }} = min(first_token + {{ t }}u, {{ row_count }} - 1u) * QUADS;
+  let start{{ t }} = input_start(tile, {{ t }}u);
   {% endfor %}
 
   {% for product in products %}
@@ -169,7 +172,7 @@ fn main(
       let token = item / {{ product.pairs }}u;
       let pair = item % {{ product.pairs }}u;
       let scale = {{ norm_scale("total(token, %du, team)" % sums) }};
-      {{ name }}_store(first_token + token, first_pair + pair
+      {{ name }}_store(tile, token, first_pair + pair
       {%- for s in range(0, sums, rows | length) %},
         scale * vec2f(total(token, {{ s }}u + 2u * pair, team), total(token, {{ s + 1 }}u + 2u * pair, team))
       {%- endfor %});
@@ -184,7 +187,7 @@ fn main(
     for (var item = 0u; item < {{ shape.tokens * product.pairs }}u; item++) {
       let token = item / {{ product.pairs }}u;
       let pair = item % {{ product.pairs }}u;
-      {{ name }}_store(first_token + token, first_pair + pair
+      {{ name }}_store(tile, token, first_pair + pair
       {%- for s in range(0, sums // 2, product.pairs) %}, results[token * {{ sums // 2 }}u + {{ s }}u + pair]{% endfor %});
     }
     {% endif %}

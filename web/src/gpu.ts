@@ -91,12 +91,12 @@ class Device {
   }
 
   record(json: string): Recording {
-    const dispatches = JSON.parse(json) as [number, number[], number[], Grid][];
-    return dispatches.map(([handle, buffers, sizes, grid]) => {
+    const dispatches = JSON.parse(json) as [number, [number, number, number][], Grid][];
+    return dispatches.map(([handle, buffers, grid]) => {
       const { pipeline, layout } = lookUp(this.#pipelines, handle);
-      const entries = buffers.map((buffer, binding) => ({
+      const entries = buffers.map(([buffer, offset, size], binding) => ({
         binding,
-        resource: { buffer: lookUp(this.#buffers, buffer), size: lookUp(sizes, binding) },
+        resource: { buffer: lookUp(this.#buffers, buffer), offset, size },
       }));
       return { pipeline, group: this.#device.createBindGroup({ layout, entries }), grid };
     });

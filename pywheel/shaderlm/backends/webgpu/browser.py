@@ -57,10 +57,7 @@ class BrowserDevice(Device):
         return Pipeline(await _result(self._device.compile(source, types)), access)
 
     def _record(self, dispatches: Sequence[Dispatch]) -> Any:
-        entries = [
-            (item.pipeline.handle, [buffer.handle for buffer in item.buffers], item.bound_sizes(), item.grid)
-            for item in dispatches
-        ]
+        entries = [(item.pipeline.handle, item.bindings(), item.grid) for item in dispatches]
         return self._device.record(json.dumps(entries))
 
     def _submit(self, recordings: Sequence[Recording], read: Buffer | None, size: int) -> Awaitable[bytes]:

@@ -21,6 +21,7 @@ UNIFORM_BYTES = 64 << 10
 WORKGROUP_BYTES = 16 << 10
 STORAGE_BINDINGS = 8
 MAX_WORKGROUPS = 65535
+OFFSET_ALIGNMENT = 256
 
 MAX_BINDING_BYTES = (2 << 30) - 256  # keeps byte offsets inside 31 bits
 TIME_LIMIT_SECONDS = 120.0  # submits take about a second, but a first one may also compile its kernels
@@ -40,6 +41,10 @@ class AdapterReport:
 class Buffer:
     handle: Any
     size: int
+    offset: int = 0  # only in a view, which can be bound and nothing else
+
+    def view(self, offset: int, size: int) -> "Buffer":
+        return Buffer(self.handle, size, offset)
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,9 +59,12 @@ class Dispatch:
     buffers: tuple[Buffer, ...]
     grid: tuple[int, int, int]
 
-    def bound_sizes(self) -> list[int]:
-        bindings = zip(self.buffers, self.pipeline.access, strict=True)
-        return [min(buffer.size, UNIFORM_BYTES) if access == "uniform" else buffer.size for buffer, access in bindings]
+    def bindings(self) -> list[tuple[Any, int, int]]:
+        """Each buffer's handle, offset and size."""
+        return [
+            (buffer.handle, buffer.offset, min(buffer.size, UNIFORM_BYTES) if access == "uniform" else buffer.size)
+            for buffer, access in zip(self.buffers, self.pipeline.access, strict=True)
+        ]
 
 
 @dataclass(frozen=True, eq=False)

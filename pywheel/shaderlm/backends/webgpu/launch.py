@@ -1,9 +1,11 @@
 """A kernel with its buffers and grid, and the bookkeeping of its bindings."""
 
+import asyncio
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from shaderlm.backends.webgpu.device import MAX_WORKGROUPS, Access, Buffer
-from shaderlm.backends.webgpu.templates import Binding, Kernel
+from shaderlm.backends.webgpu.device import MAX_WORKGROUPS, Access, Buffer, Device, Dispatch
+from shaderlm.backends.webgpu.templates import Binding, Kernel, render
 
 
 @dataclass(frozen=True)
@@ -13,6 +15,16 @@ class Launch:
     buffers: tuple[Buffer, ...]
     grid: tuple[int, int, int]
     weight_bytes: int = 0  # read once each by a step of one token
+
+
+async def compile_launches(device: Device, launches: Sequence[Launch]) -> list[Dispatch]:
+    kernels = list(dict.fromkeys(launch.kernel for launch in launches))
+    compiling = [
+        device.compile(render(kernel, device.subgroup_directive), tuple(item.access for item in kernel.bindings))
+        for kernel in kernels
+    ]
+    pipelines = dict(zip(kernels, await asyncio.gather(*compiling), strict=True))
+    return [Dispatch(pipelines[launch.kernel], launch.buffers, launch.grid) for launch in launches]
 
 
 def ceil_div(a: int, b: int) -> int:

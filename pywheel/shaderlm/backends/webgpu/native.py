@@ -106,8 +106,8 @@ class NativeDevice(Device):
         for dispatch in dispatches:
             pipeline, layout = dispatch.pipeline.handle
             entries = [
-                {"binding": index, "resource": {"buffer": buffer.handle, "offset": 0, "size": size}}
-                for index, (buffer, size) in enumerate(zip(dispatch.buffers, dispatch.bound_sizes(), strict=True))
+                {"binding": index, "resource": {"buffer": buffer, "offset": offset, "size": size}}
+                for index, (buffer, offset, size) in enumerate(dispatch.bindings())
             ]
             with _device_errors("bind a kernel's buffers"):
                 group = self._device.create_bind_group(layout=layout, entries=entries)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from shaderlm.backends.webgpu.context import Context
-from shaderlm.backends.webgpu.device import UNIFORM_BYTES, WORKGROUP_BYTES
+from shaderlm.backends.webgpu.device import OFFSET_ALIGNMENT, UNIFORM_BYTES, WORKGROUP_BYTES
 from shaderlm.backends.webgpu.epilogue import Epilogue, bind_target, lower_epilogue
 from shaderlm.backends.webgpu.launch import Launch, LaunchBuilder, ceil_div
 from shaderlm.backends.webgpu.shapes import Matvec, ProductShape, role_of
@@ -61,24 +61,39 @@ def lower_embed(node: ops.Node, table: TensorInfo, context: Context) -> list[Lau
 
 
 def lower_projection(group: Projection, context: Context) -> list[Launch]:
-    """A launch for each part of a split matrix, which fusion leaves alone in its group; otherwise one."""
-    parts = len(context.weights.matrices[_tensors(group.branches[0])[0]])
-    return [_lower_part(group, part, context) for part in range(parts)]
-
-
-def _lower_part(group: Projection, part: int, context: Context) -> Launch:
-    builder = context.builder()
+    """One launch, unless the matrix is split (fusion leaves it alone in its group) or the input is read in windows."""
     shape = _fit(context.shapes.products[role_of(context.rows)], group, context)
+    parts = range(len(context.weights.matrices[_tensors(group.branches[0])[0]]))
+    launches = [_lower_part(group, part, shape, context) for part in parts]
+    if not (isinstance(shape, Matvec) and shape.uniform_input):
+        return launches
+    windows = range(ceil_div(context.rows, shape.tokens))
+    return [_in_window(launch, window, context) for launch in launches for window in windows]
+
+
+def _in_window(launch: Launch, window: int, context: Context) -> Launch:
+    """The same kernel on a later tile of tokens. A uniform binding is too small for more than one."""
+    buffers = dict(zip((binding.name for binding in launch.kernel.bindings), launch.buffers, strict=True))
+    buffers["input"] = buffers["input"].view(window * buffers["input"].size, buffers["input"].size)
+    buffers["window"] = context.numbers.view(window * OFFSET_ALIGNMENT, 16)
+    return replace(launch, buffers=tuple(buffers.values()), grid=(launch.grid[0], 1, launch.grid[2]))
+
+
+def _lower_part(group: Projection, part: int, shape: ProductShape, context: Context) -> Launch:
+    builder = context.builder()
     for branch in group.branches:
         bind_target(builder, branch, context)
     quads = row_stride(group.input.width) // 4
-    if isinstance(shape, Matvec) and shape.uniform_input and context.rows * quads * 16 <= UNIFORM_BYTES:
-        builder.bind("input", context.values[group.input], "uniform", f"array<vec4f, {context.rows * quads}>")
+    windowed = isinstance(shape, Matvec) and shape.uniform_input
+    if windowed:
+        window = context.values[group.input].view(0, 16 * shape.tokens * quads)
+        builder.bind("input", window, "uniform", f"array<vec4f, {shape.tokens * quads}>")
+        builder.bind("window", context.numbers, "uniform", "u32")
     else:
         builder.bind("input", context.values[group.input], "read", "vec4f")
     if group.norm_weight is not None:
         buffer = context.weights.vectors[group.norm_weight.tensor]
-        if isinstance(shape, Matvec) and shape.uniform_input and buffer.size <= UNIFORM_BYTES:
+        if windowed:
             builder.bind("norm_weight", buffer, "uniform", f"array<vec4f, {quads}>")
         else:
             builder.bind("norm_weight", buffer, "read", "vec4f")
@@ -90,7 +105,7 @@ def _lower_part(group: Projection, part: int, context: Context) -> Launch:
         for tensor in _tensors(branch):
             parts.append(context.weights.matrices[tensor][part])
             matrices.append(_bind_matrix(builder, tensor, parts[-1], len(parts)))
-        pairs, block_pairs = _pairs(shape, len(matrices))
+        pairs, block_pairs = _pairs(shape)
         first = products[-1].end_block if products else 0
         end = first + ceil_div(matrices[0].rows, 2 * block_pairs)
         products.append(Product(tuple(matrices), lower_epilogue(builder, branch, context), pairs, first, end))
@@ -104,6 +119,7 @@ def _lower_part(group: Projection, part: int, context: Context) -> Launch:
         features=shape.features,
         weight_bytes=sum(part.buffer.size for part in parts),
         shape=shape,
+        windowed=windowed,
         products=tuple(products),
         width=group.input.width,
         epsilon=group.norm.epsilon if group.norm else None,
@@ -111,21 +127,27 @@ def _lower_part(group: Projection, part: int, context: Context) -> Launch:
     )
 
 
-def _pairs(shape: ProductShape, matrices: int) -> tuple[int, int]:
+def _pairs(shape: ProductShape) -> tuple[int, int]:
     """Pairs of output columns for each thread, and for each workgroup."""
     if isinstance(shape, Matvec):
-        pairs = max(1, shape.rows // (2 * matrices))
-        return pairs, pairs * shape.teams
+        return shape.rows // 2, shape.rows // 2 * shape.teams
     return shape.thread_rows // 2, shape.rows // 2
 
 
 def _fit(shape: ProductShape, group: Projection, context: Context) -> ProductShape:
-    """Narrows a matvec to the bucket's tokens, to the length of the rows and to workgroup memory."""
+    """Narrows a matvec to the bucket's tokens, to the length of the rows and to the device's limits."""
     if not isinstance(shape, Matvec):
         return shape
     tokens = min(shape.tokens, context.rows)
+    if shape.uniform_input:
+        row_bytes = 4 * row_stride(group.input.width)
+        window = next((count for count in (tokens, tokens // 2) if count * row_bytes <= UNIFORM_BYTES), 0)
+        if window and (window == context.rows or window * row_bytes % OFFSET_ALIGNMENT == 0):
+            tokens = window
+        else:
+            shape = replace(shape, uniform_input=False)
     slices = min(shape.slices, ceil_div(group.input.width, UNIT * shape.lanes))
     matrices = max(len(branch.sources) for branch in group.branches)
-    sums = tokens * (max(shape.rows, 2 * matrices) + 1)
+    sums = tokens * (shape.rows * matrices + 1)
     writers = shape.teams * (1 if shape.subgroups else shape.lanes)
     return replace(shape, tokens=tokens, slices=max(1, min(slices, WORKGROUP_BYTES // (4 * sums * writers))))

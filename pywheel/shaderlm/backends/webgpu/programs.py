@@ -1,17 +1,15 @@
 """Builds and keeps the recorded programs of a graph: one for each bucket of a step's size."""
 
-import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from shaderlm.backends.webgpu.attention import lower_attention, lower_quantized_store, partials_bytes
-from shaderlm.backends.webgpu.context import Context
-from shaderlm.backends.webgpu.device import STORAGE_BINDINGS, UNIFORM_BYTES, Buffer, Device, Dispatch, Recording
-from shaderlm.backends.webgpu.launch import Launch, LaunchBuilder, ceil_div
+from shaderlm.backends.webgpu.context import Context, allocate_numbers
+from shaderlm.backends.webgpu.device import STORAGE_BINDINGS, UNIFORM_BYTES, Buffer, Device, Recording
+from shaderlm.backends.webgpu.launch import Launch, LaunchBuilder, ceil_div, compile_launches
 from shaderlm.backends.webgpu.products import lower_embed, lower_projection
 from shaderlm.backends.webgpu.rows import CPU_THREADS, GPU_THREADS, lower_output_rows, lower_row_pass
 from shaderlm.backends.webgpu.shapes import Matvec, Shapes, role_of
-from shaderlm.backends.webgpu.templates import render
 from shaderlm.backends.webgpu.weights import Weights
 from shaderlm.graph import ops
 from shaderlm.graph.builder import Graph
@@ -90,27 +88,21 @@ class Programs:
         self._programs.clear()
 
     async def _record(self, launches: list[Launch]) -> Program:
-        device = self._device
-        kernels = list(dict.fromkeys(launch.kernel for launch in launches))
-        compiling = [
-            device.compile(render(kernel, device.subgroup_directive), tuple(item.access for item in kernel.bindings))
-            for kernel in kernels
-        ]
-        pipelines = dict(zip(kernels, await asyncio.gather(*compiling), strict=True))
-        dispatches = [Dispatch(pipelines[launch.kernel], launch.buffers, launch.grid) for launch in launches]
+        dispatches = await compile_launches(self._device, launches)
         starts = range(0, len(dispatches), PIECE_LAUNCHES)
-        return Program(launches, [device.record(dispatches[start : start + PIECE_LAUNCHES]) for start in starts])
+        return Program(launches, [self._device.record(dispatches[start : start + PIECE_LAUNCHES]) for start in starts])
 
     async def _lower(self, key: ProgramKey) -> list[Launch]:
         await self.scratch("step", UNIFORM_BYTES)
         await self.scratch("cells", 4 * CELLS)
+        if "numbers" not in self._buffers:
+            self._buffers["numbers"] = await allocate_numbers(self._device)
         if isinstance(key, Sampler):
             return await self._lower_sampler(key)
         graph, is_body = self._graph, isinstance(key, Body)
         nodes, result = (graph.body, graph.hidden) if is_body else (graph.head, graph.output)
         rows, splits = (key.tokens, key.splits) if isinstance(key, Body) else (key.rows, 1)
-        role = role_of(rows)
-        fold_norms = role != "prefill" and isinstance(self.shapes.products[role], Matvec)
+        fold_norms = isinstance(self.shapes.products[role_of(rows)], Matvec)
         rules = FusionRules(fold_norms, self._cache_type == "f16", self._weights.is_split, STORAGE_BINDINGS)
         groups = fuse(nodes, result, rules)
 
@@ -130,6 +122,7 @@ class Programs:
             self._cache_type,
             self._buffers["step"],
             self._buffers["cells"],
+            self._buffers["numbers"],
             await self.scratch("partials", max(sizes, default=0)),
         )
         return [launch for group in groups for launch in _lower_group(group, context)]

@@ -6,6 +6,7 @@ from typing import Literal
 from shaderlm.backends.webgpu.device import AdapterReport, Feature
 
 Role = Literal["decode", "few", "prefill"]
+ROLES: tuple[Role, ...] = ("decode", "few", "prefill")
 FEW_TOKENS = 8
 
 
@@ -26,7 +27,7 @@ class Matvec:
     lanes: int = 1
     slices: int = 1
     tokens: int = FEW_TOKENS  # at most
-    uniform_input: bool = False
+    uniform_input: bool = False  # CPU adapters read uniform buffers up to ten times as fast as storage
     subgroups: bool = False
     dot4: bool = False
 
@@ -76,11 +77,8 @@ GPU_PRODUCTS: dict[Role, list[ProductShape]] = {
     "few": [_COOPERATIVE[1], replace(_COOPERATIVE[0], tokens=4), _COOPERATIVE[3], Matmul(32, 8, 2, 2)],
     "prefill": [Matmul(64, 64, 4, 4), Matmul(64, 64, 8, 8), Matmul(64, 64, 8, 4, f16=True), Matmul(32, 32, 4, 4)],
 }
-CPU_PRODUCTS: dict[Role, list[ProductShape]] = {
-    "decode": [Matvec(rows=4, teams=8), Matvec(rows=8, teams=8, uniform_input=True)],
-    "few": [Matvec(rows=4, teams=8)],
-    "prefill": [Matvec(rows=4, teams=8)],
-}
+_BLOCKED: list[ProductShape] = [Matvec(rows, teams=8, uniform_input=True) for rows in (4, 8, 16)]
+CPU_PRODUCTS: dict[Role, list[ProductShape]] = {"decode": _BLOCKED[:2], "few": _BLOCKED[1:], "prefill": _BLOCKED[1:]}
 GPU_ATTENTION = AttentionShape(tiled=True, queries=16, keys_per_split=128)
 CPU_ATTENTION = AttentionShape(tiled=False, queries=4, keys_per_split=16)
 

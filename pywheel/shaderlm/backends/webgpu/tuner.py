@@ -1,0 +1,107 @@
+"""Chooses the fastest correct shape of each matrix product on this adapter, and remembers it."""
+
+import hashlib
+import json
+import math
+import time
+from dataclasses import dataclass, replace
+
+from shaderlm.backends.webgpu.device import AdapterReport, Device
+from shaderlm.backends.webgpu.probe import Probe, commonest_matrices
+from shaderlm.backends.webgpu.shapes import ROLES, ProductShape, Role, Shapes, baseline_shapes, product_candidates
+from shaderlm.backends.webgpu.templates import kernels_version
+from shaderlm.backends.webgpu.weights import Weights
+from shaderlm.errors import DeviceError
+from shaderlm.graph.builder import Graph
+from shaderlm.progress import OnProgress, Progress
+from shaderlm.weights.model_file import TensorInfo
+
+NOTE_VERSION = 1
+MIN_WEIGHTS = 1 << 18  # a smaller matrix takes as long as an empty dispatch, whatever the shape
+UNTUNED_COST = 1e-10
+MARGIN = 0.95  # a later candidate must win by more than noise
+
+
+@dataclass(frozen=True)
+class Tuning:
+    shapes: Shapes
+    costs: dict[Role, float]  # seconds for one multiplication of a weight
+    round_trip: float  # seconds for an empty submit
+
+
+def untuned(shapes: Shapes) -> Tuning:
+    return Tuning(shapes, dict.fromkeys(ROLES, UNTUNED_COST), 0.0)
+
+
+async def tune(device: Device, graph: Graph, weights: Weights, on_progress: OnProgress) -> Tuning:
+    matrices = commonest_matrices(graph)
+    if not matrices or math.prod(matrices[0].shape) < MIN_WEIGHTS:
+        return untuned(baseline_shapes(device.report.software))
+    name = _note_name(device.report, matrices[0])
+    tuning = _from_note(await device.read_note(name), device.report)
+    async with Probe(device, weights, matrices) as probe:
+        if tuning is None or not await _still_correct(probe, tuning, device.report):
+            tuning = await _measure(device, probe, on_progress)
+            await device.write_note(name, _to_note(tuning))
+    return tuning
+
+
+async def _still_correct(probe: Probe, tuning: Tuning, report: AdapterReport) -> bool:
+    """A browser can change its driver without saying so. The baseline has nothing to fall back to."""
+    baseline = baseline_shapes(report.software).products
+    for role, shape in tuning.shapes.products.items():
+        if shape.features and shape != baseline[role] and not await probe.is_correct(role, shape):
+            return False
+    return True
+
+
+async def _measure(device: Device, probe: Probe, on_progress: OnProgress) -> Tuning:
+    await device.synchronize()
+    started = time.perf_counter()
+    await device.synchronize()
+    round_trip = time.perf_counter() - started
+
+    report = device.report
+    trials = [(role, shape) for role in ROLES for shape in product_candidates(report, role)]
+    products: dict[Role, ProductShape] = {}
+    costs: dict[Role, float] = {}
+    for done, (role, shape) in enumerate(trials):
+        on_progress(Progress("tune", report.name, done, len(trials)))
+        if await probe.is_correct(role, shape):
+            cost = await probe.cost(role, shape, round_trip)
+            if cost < MARGIN * costs.get(role, math.inf):
+                products[role], costs[role] = shape, cost
+    on_progress(Progress("tune", report.name, len(trials), len(trials)))
+    if len(products) < len(ROLES):
+        raise DeviceError(f"{report.name} multiplies matrices wrongly. Update its driver, or choose the device 'cpu'.")
+    return Tuning(replace(baseline_shapes(report.software), products=products), costs, round_trip)
+
+
+def _note_name(report: AdapterReport, matrix: TensorInfo) -> str:
+    """The best shape also depends on the weights' type, and roughly on the length of their rows."""
+    adapter = report.name, report.backend, report.driver, sorted(report.features)
+    key = adapter, kernels_version(), matrix.type, matrix.shape[-1].bit_length()
+    return f"{hashlib.sha256(repr(key).encode()).hexdigest()[:24]}.json"
+
+
+def _to_note(tuning: Tuning) -> str:
+    products = {role: repr(shape) for role, shape in tuning.shapes.products.items()}
+    note = {"version": NOTE_VERSION, "products": products, "costs": tuning.costs, "round_trip": tuning.round_trip}
+    return json.dumps(note, indent=2)
+
+
+def _from_note(text: str | None, report: AdapterReport) -> Tuning | None:
+    """None for a note that is missing, damaged or of another version."""
+    try:
+        note = json.loads(text or "")
+        products = {
+            role: {repr(shape): shape for shape in product_candidates(report, role)}[note["products"][role]]
+            for role in ROLES
+        }
+        costs, round_trip = {role: float(note["costs"][role]) for role in ROLES}, float(note["round_trip"])
+        if note["version"] != NOTE_VERSION or not all(0 < cost < 1 for cost in costs.values()):
+            return None
+    except (ValueError, KeyError, TypeError):
+        return None
+    shapes = replace(baseline_shapes(report.software), products=products)
+    return Tuning(shapes, costs, round_trip) if 0 <= round_trip < math.inf else None
