@@ -116,6 +116,8 @@ def explore(
         spans.append([span for first, last in _SCALAR_VALUES for span in clip(row, first, last)])
     accepting = list(map(accepts, keys))
     live = {state: number for number, state in enumerate(sorted(_distances(spans, accepting)))}
+    if 0 not in live:  # others may be, if only a surrogate leads to them
+        return Automaton((), ())
     kept = [tuple((low, high, live[target]) for low, high, target in spans[state] if target in live) for state in live]
     return Automaton(kept, [accepting[state] for state in live])
 

@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 
 from shaderlm.errors import RequestError
 from shaderlm.text.grammar.nodes import Grammar, Text
-from shaderlm.text.grammar.spelling import CONTROL, SYMBOLS
+from shaderlm.text.grammar.spelling import CONTROL
 from shaderlm.text.grammar.states import Machine, State
-from shaderlm.text.grammar.trie import Branch, Indices, Rows
+from shaderlm.text.grammar.trie import NO_ROWS, Branch, Indices
 from shaderlm.text.tokenizer import Tokenizer
 
 T = TypeVar("T")
@@ -27,8 +27,8 @@ _CACHE_BYTES = 48 << 20
 _MOST_STATES = 50_000
 _MOST_GRAMMARS = 32
 
-_AS_CONTROL = "".join(map(chr, range(CONTROL, 2 * CONTROL)))
-_NO_ROWS: Indices = np.zeros(0, np.intp)
+_ENTRY_BYTES = 512  # about what Python needs for one entry, or for one row of a trie
+_MISSING = object()
 
 
 class _Cache:
@@ -37,13 +37,13 @@ class _Cache:
         self._bytes = 0
 
     def get(self, key: Hashable, build: Callable[[], T], size: Callable[[T], int]) -> T:
-        value: T | None = self._values.get(key)
-        if value is None:
+        value: T = self._values.get(key, _MISSING)
+        if value is _MISSING:
             value = build()
             if self._bytes > _CACHE_BYTES:
                 self._values, self._bytes = {}, 0
             self._values[key] = value
-            self._bytes += size(value) + 512
+            self._bytes += size(value) + _ENTRY_BYTES
         return value
 
 
@@ -89,21 +89,28 @@ class GrammarMasks:
         self._grammars: set[Grammar] = set()
 
     @cached_property
+    def _pieces(self) -> tuple[bytes, Indices]:
+        pieces = self._tokenizer.all_token_bytes()
+        return b"".join(pieces), np.fromiter(map(len, pieces), np.intp, len(pieces))
+
+    @cached_property
     def _root(self) -> Branch:
-        rows = [piece.decode("latin-1") for piece in self._tokenizer.all_token_bytes()]
-        for token in self._tokenizer.control_tokens:
-            rows[token] = rows[token].translate(_AS_CONTROL)
-        for token in self._end_tokens:
-            rows[token] = ""  # no walk or scan reaches an empty row
-        return Branch(Rows(rows), 0, len(rows), 0)
+        data, lengths = self._pieces
+        shifts = np.zeros(len(lengths), np.uint16)
+        shifts[list(self._tokenizer.control_tokens)] = CONTROL
+        symbols, stops = np.frombuffer(data, np.uint8) + np.repeat(shifts, lengths), np.cumsum(lengths)
+        usable = lengths > 0
+        usable[list(self._end_tokens)] = False
+        tokens = usable.nonzero()[0]
+        return Branch(symbols, tokens, (stops - lengths)[tokens], stops[tokens])
 
     @cached_property
     def _longest(self) -> int:
-        return int(self._root.table.lengths.max())
+        return int(self._pieces[1].max())
 
     def _build(self, state: State) -> Mask:
         front, root = self._machine.front(state), self._root
-        tokens = root.table.order[self._walk(root, state)]
+        tokens = self._walk(root, state)
         mask = self._pack(np.append(tokens, list(self._end_tokens)) if front.can_end and self._end_tokens else tokens)
         for text, _ in front.texts:
             mask |= self._whole_tokens(text.within(self._longest))
@@ -118,11 +125,10 @@ class GrammarMasks:
         return np.packbits(bits, bitorder="little").view("<u4")
 
     def _whole_tokens(self, text: Text) -> Mask:
-        root = self._root
-        return self._strings.get(text, lambda: self._pack(root.table.order[self._inside(root, text)]), _array_size)
+        return self._strings.get(text, lambda: self._pack(self._inside(self._root, text)), _array_size)
 
     def _walk(self, start: Branch, state: State) -> Indices:
-        """The longer rows of a branch that the state allows, but for whole tokens that stay inside one string."""
+        """The rows of a branch that the state allows, but for whole tokens that stay inside one string."""
         machine, ended, found = self._machine, list[int](), list[Indices]()
         waiting = [(start, state)]
         while waiting:
@@ -130,12 +136,11 @@ class GrammarMasks:
             front = machine.front(state)
             for text, tail in front.texts:
                 found += self._through(branch, text.within(self._longest), tail)
-            children = branch.children
-            for symbol in children.keys() & front.listed.keys():
-                child = children[symbol]
-                ended += range(child.first, child.longer)
-                if child.longer < child.stop:
-                    waiting.append((child, machine.after_listed(state, symbol)))
+            for symbol in branch.edges.keys() & front.listed.keys() if front.listed else ():
+                edge = branch.edges[symbol]
+                ended += edge.ended
+                if edge.longer:
+                    waiting.append((edge.longer, machine.after_listed(state, symbol)))
         return np.concatenate([np.array(ended, np.intp), *found])
 
     def _through(self, branch: Branch, text: Text, tail: State) -> Iterator[Indices]:
@@ -153,21 +158,21 @@ class GrammarMasks:
         reading = self._strings.get(
             (branch, text.speller, text.position),
             lambda: branch.read(text.speller, text.position),
-            lambda reading: reading.kind.nbytes + 64 * len(reading.kinds),
+            lambda reading: 2 * reading.rows.nbytes,
         )
-        fits = np.array([text.moved(*kind) is not None for kind in reading.kinds])
-        return np.flatnonzero(fits.take(reading.kind)) + branch.longer
+        fits = np.array([text.moved(*kind) is not None for kind in reading.kinds], bool)
+        return reading.rows if fits.all() else reading.rows[fits.take(reading.kind)]
 
     def _leaving(self, branch: Branch, text: Text, tail: State) -> tuple[Indices, Indices]:
         """The rows that end the string and go on as the tail allows, each with its characters in the string."""
-        rows, characters = [_NO_ROWS], [_NO_ROWS]
+        rows, characters = [NO_ROWS], [NO_ROWS]
         for symbol in self._first_symbols(tail):
             exits = self._strings.get(
                 (branch, text.speller, text.position, symbol),
                 partial(branch.leaving, text.speller, text.position, symbol),
-                lambda exits: 256 * len(exits.rows),
+                lambda exits: _ENTRY_BYTES * len(exits.rows) if exits else 0,
             )
-            if len(exits.rows):
+            if exits:
                 allowed = self._walk(exits.rests, tail)
                 rows.append(exits.rows[allowed])
                 characters.append(exits.characters[allowed])
@@ -175,7 +180,8 @@ class GrammarMasks:
 
     def _first_symbols(self, state: State) -> set[int]:
         front = self._machine.front(state)
-        return {*front.listed, *(symbol for text, _ in front.texts for symbol in range(SYMBOLS) if text.after(symbol))}
+        rows = [text.speller.row(text.position) for text, _ in front.texts]
+        return {*front.listed, *(symbol for row in rows for symbol in row.nonzero()[0].tolist())}
 
 
 class GrammarConstraint:

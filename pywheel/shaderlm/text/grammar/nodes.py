@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol, TypeAlias, TypeVar, cast
 from weakref import WeakValueDictionary
 
 from shaderlm.text.grammar import spelling
-from shaderlm.text.grammar.languages import Language, without
+from shaderlm.text.grammar.languages import Language, explore, without
 from shaderlm.text.grammar.spelling import CONTROL, Encoding, Speller
 
 T = TypeVar("T")
@@ -84,7 +84,7 @@ class Text(NamedTuple):
         return Text(self.speller, position, least, most) if self.speller.can_finish(position, least, most) else None
 
     def after(self, symbol: int) -> "Text | None":
-        return self.moved(self.speller.step(self.position, symbol), self.speller.is_between(self.position))
+        return self.moved(self.speller.row(self.position).item(symbol), self.speller.is_between(self.position))
 
     def within(self, characters: int) -> "Text":
         """Drop a bound that makes no difference within so many characters, so that a long string reuses its masks."""
@@ -171,7 +171,7 @@ def text_without(*markers: str) -> Grammar:
 
 
 _DEEPEST_INDENT = 40
+_BLANKS = explore(0, lambda _: [(ord(blank), ord(blank), 0) for blank in "\t "], lambda _: True)
+_INDENT = text_of(Language(_BLANKS, most=_DEEPEST_INDENT), spelling.UTF8)
 # Enough for compact and for indented JSON, and too little for a model to get lost in.
-WHITESPACE = optional(
-    choice(" ", sequence(repeat(choice("\n", "\r\n"), 1, 2), repeat(choice(" ", "\t"), 0, _DEEPEST_INDENT)))
-)
+WHITESPACE = optional(choice(" ", sequence(repeat(choice("\n", "\r\n"), 1, 2), _INDENT)))

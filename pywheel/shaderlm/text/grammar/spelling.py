@@ -88,10 +88,12 @@ class Speller:
         self._filled = np.zeros(8, bool)
         self._between: NDArray[np.bool_] = np.arange(8) == START
 
-    def step(self, position: int, symbol: int) -> int:
+    def row(self, position: int) -> NDArray[np.int32]:
+        """The position after each symbol."""
         if not self._filled[position]:
             self._fill(position)
-        return int(self._table[position, symbol])
+        row: NDArray[np.int32] = self._table[position]
+        return row
 
     def step_all(self, positions: NDArray[np.int32], symbols: NDArray[np.uint16]) -> NDArray[np.int32]:
         for position in set(positions[~self._filled.take(positions)].tolist()):

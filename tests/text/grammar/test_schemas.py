@@ -1,0 +1,389 @@
+import datetime
+import json
+import random
+import re
+import urllib.parse
+from fractions import Fraction
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from jsonschema import Draft202012Validator
+
+from shaderlm import limits
+from shaderlm.errors import RequestError
+from shaderlm.text.grammar import json_value, matches
+from tests.support.grammars import random_walk, walks
+from tests.support.schemas import random_schema
+
+
+def value(schema, strict=True):
+    return json_value(schema, strict=strict, field="response_format")
+
+
+def validator(schema):
+    return Draft202012Validator(schema, format_checker=Draft202012Validator.FORMAT_CHECKER)
+
+
+def check_walks(schema, count=10, **options):
+    values = [json.loads(text) for text in walks(value(schema), count, **options)]
+    for each in values:
+        validator(schema).validate(each)
+        json.dumps(each, ensure_ascii=False, allow_nan=False).encode()  # no lone surrogate, no infinity
+    return values
+
+
+def spellings(instance):
+    return [
+        json.dumps(instance),
+        json.dumps(instance, separators=(",", ":"), ensure_ascii=False),
+        json.dumps(instance, indent=2),
+    ]
+
+
+@pytest.mark.parametrize("seeds", [range(start, start + 25) for start in range(0, 200, 25)], ids=str)
+def test_generated_schemas_in_both_directions(seeds):
+    for seed in seeds:
+        schema, instance = random_schema(random.Random(seed))
+        validator(schema).validate(instance)
+        assert all(matches(value(schema), text) for text in spellings(instance)), (schema, instance)
+        check_walks(schema, 4, seed=seed)
+
+
+JSON_VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers(-(2**64), 2**64) | st.floats(1e-99, 1e99) | st.text(),
+    lambda members: st.lists(members, max_size=3) | st.dictionaries(st.text(), members, max_size=3),
+    max_leaves=8,
+)
+
+
+@settings(derandomize=True, deadline=None)
+@given(JSON_VALUES)
+def test_an_empty_schema_takes_any_value_and_a_const_takes_itself(instance):
+    assert all(matches(value(schema), text) for schema in ({}, {"const": instance}) for text in spellings(instance))
+    assert not matches(value({"const": instance}), json.dumps([instance]))
+
+
+A, B = ({"type": "object", "properties": {key: {"type": "null"}}, "required": [key]} for key in "ab")
+NODE = {"type": "object", "properties": {"next": {"anyOf": [{"$ref": "#/$defs/a~1b"}, {"type": "null"}]}}}
+
+# Each schema, with instances that it allows and then instances that it does not.
+CASES = {
+    "json_object": ({"type": "object"}, [{}, {"a": [1, {"b": None}]}], [[], "a", 1]),
+    "types": ({"type": ["boolean", "integer"]}, [True, -3, 0], [None, 1.5, "1"]),
+    "enum and type": ({"type": "string", "enum": ["a", "bb", 1], "maxLength": 1}, ["a"], ["bb", 1]),
+    "one is not true": ({"enum": [1, 0.0], "const": 1.0}, [1], [True, 0]),
+    "lengths count characters": ({"minLength": 2, "maxLength": 2}, ["🦙é", "\n\\"], ["🦙", "abc"]),
+    "pattern and length": (
+        {"pattern": "^(aaa)+$|^b$", "minLength": 2, "maxLength": 8},
+        ["aaa", "a" * 6],
+        ["b", "a" * 9],
+    ),
+    "a long repeat": ({"pattern": "^x[0-9]{2,5000}y$"}, ["x12y", f"x{'1' * 5000}y"], ["x1y", f"x{'1' * 5001}y"]),
+    "two patterns": ({"allOf": [{"pattern": "a"}, {"pattern": "b$"}], "maxLength": 3}, ["ab", "xab"], ["ba", "b"]),
+    "optional keys": (
+        {"properties": dict.fromkeys("abc", True), "required": ["b"]},
+        [{"b": 1}, {"a": 1, "b": 2, "c": 3}],
+        [{}, {"a": 1, "c": 1}],
+    ),
+    "a required key that is not listed": (
+        {"required": ["a"], "additionalProperties": {"type": "null"}},
+        [{"a": None, "z": None}],
+        [{"z": None}, {"a": 1}],
+    ),
+    "other keys": (
+        A | {"additionalProperties": {"type": "integer"}},
+        [{"a": None, "": 1, "aa": 2}],
+        [{"a": 1}, {"a": None, "b": None}],
+    ),
+    "a forbidden key": ({"properties": {"a": False}, "additionalProperties": True}, [{"b": 1}], [{"a": 1}]),
+    "key names": ({"propertyNames": {"enum": ["x", "yy"]}, "minProperties": 1}, [{"yy": 1}], [{"y": 1}, {}]),
+    "key counts": (
+        {"properties": dict.fromkeys("abc", True), "minProperties": 2, "maxProperties": 2},
+        [{"a": 1, "c": 1}],
+        [{"c": 1}, {"a": 1, "b": 1, "c": 1}],
+    ),
+    "a tuple": (
+        {"prefixItems": [{"const": 1}, {"const": 2}], "items": False, "minItems": 1},
+        [[1], [1, 2]],
+        [[], [2], [1, 2, 3]],
+    ),
+    "item counts": (
+        {"items": {"type": "null"}, "minItems": 2, "maxItems": 3},
+        [[None] * 2, [None] * 3],
+        [[None], [None] * 4],
+    ),
+    "allOf": ({"allOf": [A, B]}, [{"a": None, "b": None}], [{"a": None}]),
+    "anyOf beside properties": (
+        {"properties": {"a": {}, "b": {}}, "anyOf": [{"required": ["a"]}, {"required": ["b"]}]},
+        [{"a": 1}, {"b": 1}],
+        [{}],
+    ),
+    "oneOf by key": ({"oneOf": [A, B]}, [{"a": None}, {"b": None}], [{"a": None, "b": None}]),
+    "oneOf by range": ({"type": "number", "oneOf": [{"exclusiveMaximum": 1}, {"minimum": 1}]}, [0.5, 1], ["1"]),
+    "oneOf by item": ({"type": "array", "minItems": 1, "oneOf": [{"items": A}, {"items": B}]}, [[{"b": None}]], [[]]),
+    "oneOf of many constants": ({"oneOf": [{"const": number} for number in range(1500)]}, [0, 1499], [1500]),
+    "recursion": (
+        {"$defs": {"a/b": NODE}, "$ref": "#/$defs/a~1b"},
+        [{"next": {"next": None}}],
+        [{"next": {"next": 1}}],
+    ),
+    "a branch that never ends": (
+        {
+            "anyOf": [{"$ref": "#/definitions/x"}, {"const": 1}],
+            "definitions": {"x": {"type": "array", "minItems": 1, "items": {"$ref": "#/definitions/x"}}},
+        },
+        [1],
+        [[], [[1]]],
+    ),
+    "annotations": (
+        {"type": "integer", "format": "int32", "title": "n", "default": 3, "x-own": {"not": 1}},
+        [7],
+        ["7"],
+    ),
+}
+
+
+@pytest.mark.parametrize(("schema", "good", "bad"), CASES.values(), ids=CASES)
+def test_keywords(schema, good, bad):
+    assert [each for each in good + bad if validator(schema).is_valid(each)] == good
+    assert all(matches(value(schema), text) for each in good for text in spellings(each))
+    assert not any(matches(value(schema), text) for each in bad for text in spellings(each))
+    check_walks(schema, 6)
+
+
+@pytest.mark.parametrize(
+    ("schema", "good", "bad"),
+    [
+        ({"type": "string", "nullable": True}, "null", "1"),
+        ({"type": "integer", "minimum": 3, "exclusiveMinimum": True}, "4", "3"),
+        ({"items": [{"const": 1}], "additionalItems": {"const": 2}}, "[1,2]", "[1,1]"),
+        ({"properties": {"a": {}, "b": {}}}, '{"a":1,"b":2}', '{"b":2,"a":1}'),
+        ({"properties": {"a": {}}}, '{"a":1}', '{"a":1,"b":2}'),
+        ({"properties": {"é": {"const": 1}}, "additionalProperties": True}, '{"\\u00e8":2}', '{"\\u00E9":2}'),
+        ({"type": "string"}, '"\\ud83e\\udd99"', '"\\ud83e"'),
+        ({"type": "string"}, '"\\t\\/"', '"\t"'),
+        ({"type": "number"}, "-1.5E+10", "1e999"),
+        ({"type": "number"}, "0.5", "01"),
+    ],
+)
+def test_older_drafts_and_the_spelling_of_values(schema, good, bad):
+    assert (matches(value(schema), good), matches(value(schema), bad)) == (True, False)
+
+
+BOUNDS = st.integers(-1100, 1100) | st.decimals(-30, 30, places=2).map(float)
+RANGES = st.fixed_dictionaries(
+    {"type": st.sampled_from(["integer", "number"])},
+    optional=dict.fromkeys(["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"], BOUNDS)
+    | {"multipleOf": st.sampled_from([1, 3, 10, 0.25])},
+)
+
+
+@settings(derandomize=True, deadline=None, max_examples=120)
+@given(RANGES)
+def test_numbers_at_the_edges_of_a_range(schema):
+    edges = [Fraction(str(bound)) for bound in [0, *schema.values()] if not isinstance(bound, str)]
+    near = {edge + Fraction(step, scale) for edge in edges for step in range(-10, 11) for scale in (1, 4, 1000)}
+    near |= {Fraction(int(edge) + step) for edge in edges for step in range(-10, 11)}
+    numbers = [int(number) if number.denominator == 1 else float(number) for number in near]
+    good = set(filter(validator(schema).is_valid, numbers))
+    if not good:
+        with pytest.raises(RequestError, match="No value can satisfy"):
+            value(schema)
+        return
+    grammar = value(schema)
+    assert {number for number in numbers if matches(grammar, str(number))} == good
+    check_walks(schema, 5)
+
+
+@pytest.mark.parametrize(
+    "bounds",
+    [
+        {"exclusiveMinimum": 0, "exclusiveMaximum": 1e-30},
+        {"exclusiveMinimum": 0.9999999999999998, "exclusiveMaximum": 1},
+        {"minimum": 1e40},
+        {"minimum": -1.7976931348623157e308, "maximum": 1.7976931348623157e308},
+        {"minimum": 2**53 + 1, "maximum": 2**53 + 9},
+        {"exclusiveMinimum": -1e-300, "maximum": 0},
+    ],
+)
+def test_numbers_stay_in_range_once_rounded_to_a_float(bounds):
+    check_walks({"type": "number", **bounds})
+
+
+PATTERNS = st.recursive(
+    st.sampled_from(["a", "b", ".", "[^a]", "[a-c]", r"\d", r"\W", r"[\s\S]", "é", "^", "$"]),
+    lambda inner: (
+        st.builds("{}{}".format, inner, inner)
+        | st.builds("({}|{})".format, inner, inner)
+        | st.builds("({}){}".format, inner, st.sampled_from(["*", "+?", "?", "{2}", "{1,3}"]))
+    ),
+    max_leaves=5,
+)
+
+
+@settings(derandomize=True, deadline=None, max_examples=150)
+@given(st.sampled_from(["{}", "^{}$", "^(?!{})", "^(?={})a"]), PATTERNS, st.integers(0, 3))
+def test_patterns_agree_with_re(frame, body, least):
+    schema = {"type": "string", "pattern": frame.format(body), "minLength": least, "maxLength": 5}
+    rng = random.Random(0)
+    texts = {"".join(rng.choices("aab1 ", k=rng.randrange(7))) for _ in range(60)}
+    good = set(filter(validator(schema).is_valid, texts))
+    try:
+        grammar = value(schema)
+    except RequestError as error:
+        assert "No value" in str(error) and not good
+        return
+    assert {text for text in texts if matches(grammar, json.dumps(text))} == good
+    check_walks(schema, 4)
+
+
+def test_patterns_may_use_javascripts_syntax():
+    grammar = value({"type": "string", "pattern": r"^(?<year>\d{2})[^]\u{1F999}$"})
+    assert (matches(grammar, '"12\\n🦙"'), matches(grammar, '"١٢\\n🦙"')) == (True, False)
+
+
+# `jsonschema` checks date, email, uuid and the addresses by itself, and the others only with further packages.
+FORMATS = {
+    "date": (datetime.date.fromisoformat, ["2000-02-29", "1999-12-31"], ["1900-02-29", "2023-02-29", "2024-04-31"]),
+    "date-time": (
+        datetime.datetime.fromisoformat,
+        ["2024-01-31T00:00:59.5-08:00"],
+        ["2024-01-31T24:00:00Z", "2024-01-31"],
+    ),
+    "time": (datetime.time.fromisoformat, ["23:59:00Z"], ["23:59:00", "12:60:00Z"]),
+    "duration": (
+        re.compile(r"P(?=.)(\d+W|(\d+Y)?(\d+M)?(\d+D)?(T(?=.)(\d+H)?(\d+M)?(\d+S)?)?)").fullmatch,
+        ["P1Y2M3DT4H", "PT5M", "P2W"],
+        ["P", "PT", "P1H"],
+    ),
+    "email": (re.compile(r"[^@ ]+@[^@ ]+\.[^@ ]+").fullmatch, ["o'neil@a-b.example.com"], ["a..b@example.com", "a@b"]),
+    "hostname": (lambda text: text.encode("idna"), ["a-b.example.com", "x" * 63], ["-a", "a..b", "x" * 64]),
+    "uri": (
+        lambda text: urllib.parse.urlsplit(text).scheme,
+        ["https://example.com:80/a%20b?q=1#x", "mailto:a@b.c", "file:///a"],
+        ["/a", "http://a b"],
+    ),
+    "uri-reference": (urllib.parse.urlsplit, ["../a?b", "#x", "http://a/"], ["a b"]),
+    "uuid": (str, ["00000000-0000-0000-0000-00000000000f"], ["0" * 32]),
+    "ipv4": (str, ["0.10.200.255"], ["1.2.3.256", "01.2.3.4"]),
+    "ipv6": (str, ["::", "::1", "1::", "1:2:3:4:5:6:7:8", "1:2:3::5:6:7:8"], ["1::2::3", "1:2:3:4::5:6:7:8", "1:2"]),
+    "json-pointer": (re.compile(r"(/([^~]|~[01])*)?").fullmatch, ["", "/a~1b/0"], ["a", "/~2"]),
+}
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_formats(name):
+    schema, (parse, good, bad) = {"type": "string", "format": name}, FORMATS[name]
+    assert [text for text in good + bad if matches(value(schema), json.dumps(text))] == good
+    assert all(map(parse, check_walks(schema, 25)))
+
+
+UNENFORCEABLE = [
+    ("not", {"not": {"const": 1}}),
+    ("if", {"if": {"const": 1}, "then": False}),
+    ("uniqueItems", {"type": "array", "uniqueItems": True}),
+    ("contains", {"type": "array", "contains": {"const": 1}}),
+    ("patternProperties", {"type": "object", "patternProperties": {"^a": {}}}),
+    ("dependentRequired", {"type": "object", "dependentRequired": {"a": ["b"]}}),
+    ("propertyNames", {"type": "object", "propertyNames": {"not": {"const": "a"}}}),
+    ("minProperties", {"type": "object", "minProperties": 2}),
+    ("multipleOf", {"multipleOf": 0.1}),
+    ("multipleOf", {"multipleOf": 0}),
+    ("oneOf", {"oneOf": [{"type": "integer"}, {"type": "number"}]}),
+    ("oneOf", {"oneOf": [{"const": 1}, {"enum": [2, 1.0]}]}),
+    ("oneOf", {"oneOf": [A, {"type": "object"}]}),
+    ("pattern", {"pattern": r"(a)\1"}),
+    ("pattern", {"pattern": "a(?=b)"}),
+    ("pattern", {"pattern": "(?i)a"}),
+    ("pattern", {"pattern": "("}),
+    ("pattern", {"pattern": "a[ab]{20}$"}),
+    ("pattern", {"pattern": "((a{1000}){1000}){1000}"}),
+    ("format", {"type": "string", "format": "regex"}),
+    ("$ref", {"$ref": "other.json#/a"}),
+    ("$ref", {"$ref": "#/$defs/missing"}),
+    ("$ref", {"anyOf": [{"$ref": "#/properties/x"}]}),
+    ("type", {"type": "str"}),
+    ("maxLength", {"maxLength": -1}),
+    ("minimum", {"minimum": "1"}),
+    ("maximum", {"maximum": 10**400}),
+    ("required", {"required": [1]}),
+    ("items", {"items": "string"}),
+]
+
+
+@pytest.mark.parametrize(("keyword", "member"), UNENFORCEABLE)
+def test_what_cannot_be_enforced_is_named_if_strict_and_otherwise_ignored(keyword, member):
+    schema = {"type": "object", "properties": {"x": member, "n": {"const": 7}}, "required": ["x", "n"]}
+    with pytest.raises(RequestError, match=re.escape(f"{keyword!r} at #/properties/x")) as raised:
+        value(schema)
+    assert raised.value.field == "response_format"
+    assert {json.loads(text)["n"] for text in walks(value(schema, strict=False), 4)} == {7}
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        False,
+        {"enum": []},
+        {"type": "integer", "minimum": 1.2, "maximum": 1.8},
+        {"type": "string", "pattern": "^(aa)+$", "minLength": 3, "maxLength": 3},
+        {"type": "object", "properties": {"a": {"$ref": "#"}}, "required": ["a"]},
+        {"type": "object", "required": ["a"], "additionalProperties": False},
+        {"type": "string", "pattern": "^(?!a*)"},
+        {"const": float("nan")},
+    ],
+)
+def test_a_schema_that_nothing_satisfies_is_refused(schema):
+    with pytest.raises(RequestError, match="No value can satisfy"):
+        value(schema)
+
+
+def test_schemas_past_a_limit_are_refused():
+    deep = {}
+    for _ in range(5000):
+        deep = {"items": deep}
+    product = {"allOf": [{"anyOf": [{"minimum": n}, {"maximum": n}]} for n in range(40)]}
+    long = {"description": "x" * limits.MAX_SCHEMA_CHARS}
+    for schema, cause in ((deep, "too deeply"), (product, "too complex"), (long, "longer than"), ([], "an object")):
+        with pytest.raises(RequestError, match=cause):
+            value(schema, strict=False)
+
+
+def test_branches_that_look_alike_do_not_multiply_with_depth():
+    branches = [{"properties": {"x": {"$ref": "#"}, key: {"type": "null"}}, "required": [key]} for key in "ab"]
+    assert matches(value({"anyOf": branches}), '{"x":' * 1500 + '{"a":null}' + ',"b":null},"a":null}' * 750)
+
+
+KEYWORDS = [
+    *("type", "enum", "const", "properties", "required", "additionalProperties", "items", "prefixItems", "$ref"),
+    *("anyOf", "oneOf", "allOf", "minimum", "exclusiveMaximum", "multipleOf", "minLength", "maxLength", "pattern"),
+    *("format", "minItems", "maxItems", "minProperties", "maxProperties", "propertyNames", "a"),
+]
+ATOMS = [None, True, False, 0, 1, 2, -1, 0.5, "a", "#", "#/items", "#/anyOf/0", "object", "string", "array", "integer"]
+
+
+def junk(rng, depth):
+    if depth == 0 or (depth < 4 and rng.random() < 0.5):
+        return rng.choice(ATOMS)
+    if depth < 4 and rng.random() < 0.4:
+        return [junk(rng, depth - 1) for _ in range(rng.randrange(3))]
+    return {keyword: junk(rng, depth - 1) for keyword in rng.sample(KEYWORDS, rng.randrange(4))}
+
+
+def test_any_json_as_a_schema_is_enforced_or_refused():
+    rng, enforced = random.Random(0), 0
+    for _ in range(600):
+        schema = junk(rng, 4)
+        for strict in (False, True):
+            try:
+                grammar = value(schema, strict)
+            except RequestError:
+                continue
+            # A random string may never happen on an unanchored pattern, and so never end.
+            texts = [text for seed in range(2) if (text := random_walk(grammar, random.Random(seed), 100))]
+            instances = list(map(json.loads, texts))
+            if strict and Draft202012Validator(Draft202012Validator.META_SCHEMA).is_valid(schema):
+                assert all(map(validator(schema).is_valid, instances)), (schema, texts)
+                enforced += bool(texts)
+    assert enforced > 100
