@@ -17,6 +17,8 @@ export interface EngineOptions {
   onProgress?: (progress: Progress) => void;
   /** `auto`, the default, takes WebGPU where the browser has it, and otherwise the CPU. `gpu` fails without WebGPU. */
   device?: "auto" | "gpu" | "cpu";
+  /** Tokens. By default the model's own, as far as the cache may grow. */
+  contextSize?: number;
   /** Aborts the download and the load. */
   signal?: AbortSignal;
 }

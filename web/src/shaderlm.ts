@@ -12,6 +12,7 @@ export const createEngine: typeof Public.createEngine = async ({
   model,
   onProgress = () => {},
   device = "auto",
+  contextSize,
   signal,
 }) => {
   if (!model) throw new TypeError("createEngine needs a model: a URL, a Hub repository or files.");
@@ -19,7 +20,7 @@ export const createEngine: typeof Public.createEngine = async ({
   const request: LoadRequest = {
     model: named ? absoluteModelName(String(model)) : "model",
     device,
-    ctx_size: null,
+    ctx_size: contextSize ?? null,
     force: true,
   };
   const files = named ? undefined : { list: Array.from(model instanceof Blob ? [model] : model, asFile), keep: false };

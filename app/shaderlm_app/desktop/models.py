@@ -31,7 +31,7 @@ _LARGE_GPU_NAMES = ("nvidia", "apple", "radeon rx", "radeon pro")
 class TooLargeError(OutOfMemoryError):
     """Judged from the header, so the user may try anyway."""
 
-    code = "memory"
+    code = "too_large"
 
 
 @dataclass(frozen=True)

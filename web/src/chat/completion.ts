@@ -18,7 +18,7 @@ export interface Chunk {
       reasoning_content?: string | null;
       tool_calls?: { index: number; id?: string; function: { name?: string; arguments?: string } }[];
     };
-    logprobs?: { content: (Logprob & { top_logprobs: Logprob[] })[] | null } | null;
+    logprobs?: { content: (Logprob & { bytes: number[]; top_logprobs: Logprob[] })[] | null } | null;
     finish_reason?: string | null;
   }[];
   prompt_progress?: { total: number; processed: number };
@@ -117,9 +117,10 @@ export function applyChunk(message: Message, chunk: Chunk): Message {
       arguments: call.arguments + (piece.arguments ?? ""),
     });
   }
-  for (const { token, logprob, top_logprobs } of logprobs?.content ?? []) {
+  for (const { token, logprob, bytes, top_logprobs } of logprobs?.content ?? []) {
     const top = top_logprobs.map(({ token, logprob }) => ({ token, logprob }));
-    next.tokens = [...(next.tokens ?? []), { token, logprob, top }];
+    const partial = new TextDecoder().decode(new Uint8Array(bytes)) !== token;
+    next.tokens = [...(next.tokens ?? []), { token, logprob, top, ...(partial && { bytes }) }];
   }
   if (finish_reason) next.end = finish_reason === "length" ? "length" : "complete";
   if (chunk.usage || chunk.timings) next.usage = mergeUsage(next.usage, chunk);

@@ -39,7 +39,9 @@ const messageSchema = v.object({
   calls: v.optional(
     v.array(v.object({ id: v.string(), name: v.string(), arguments: v.string(), result: v.optional(v.string()) })),
   ),
-  tokens: v.optional(v.array(v.object({ ...candidate.entries, top: v.array(candidate) }))),
+  tokens: v.optional(
+    v.array(v.object({ ...candidate.entries, bytes: v.optional(v.array(v.number())), top: v.array(candidate) })),
+  ),
   json: v.optional(v.boolean()),
   model: v.optional(v.string()),
   end: v.optional(v.picklist(["complete", "unfinished", "stopped", "length", "context_full", "error"])),

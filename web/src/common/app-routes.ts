@@ -39,7 +39,7 @@ export interface LoadRequest {
   upload?: string;
   device: DeviceChoice;
   ctx_size: number | null;
-  /** Go on although the model seems too large for the memory. */
+  /** Go on although the model seems too large for the memory or the storage. */
   force?: boolean;
   hub?: string;
 }

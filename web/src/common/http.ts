@@ -13,6 +13,9 @@ export class Failure extends Error {
   }
 }
 
+export const connectionLost = () =>
+  new Failure({ message: "The connection to the engine was lost.", code: "connection_lost" });
+
 export function describe(error: unknown): ErrorBody {
   return {
     message: error instanceof Error ? error.message : String(error),
@@ -37,6 +40,8 @@ export async function* readEvents<Event extends object>(response: Response): Asy
       if (event.error) throw new Failure(event.error);
       yield event as Event;
     }
+  } catch (error) {
+    throw error instanceof TypeError ? connectionLost() : error; // how fetch reports a body that broke off
   } finally {
     reader.cancel().catch(() => {});
   }
@@ -47,5 +52,5 @@ export async function followJob<Result>(response: Response, onProgress: (progres
     if ("progress" in event) onProgress(event.progress);
     if ("result" in event) return event.result;
   }
-  throw new Failure({ message: "The connection to the engine was lost." });
+  throw connectionLost();
 }

@@ -10,9 +10,14 @@ function whyNoAdapter(): string {
   return "WebGPU found no graphics adapter: hardware acceleration may be off, or the browser does not trust the driver.";
 }
 
+/** Only Chromium tells, and roughly. */
+export function systemMemory(): number | null {
+  const { deviceMemory } = navigator as { deviceMemory?: number };
+  return deviceMemory ? deviceMemory * 2 ** 30 : null;
+}
+
 export async function describeDevice(): Promise<DeviceReport> {
-  const gigabytes = (navigator as { deviceMemory?: number }).deviceMemory;
-  const memory = gigabytes ? gigabytes * 2 ** 30 : null;
+  const memory = systemMemory();
   const adapter = await navigator.gpu?.requestAdapter({ powerPreference: "high-performance" }).catch(() => null);
   if (!adapter) return { adapter: null, reason: whyNoAdapter(), label: "CPU", memory };
   const { vendor, architecture, description, isFallbackAdapter } = adapter.info;

@@ -3,7 +3,7 @@ import { effect, signal } from "@preact/signals";
 import { applyChunk, type Chunk, completionRequest, visiblePath } from "../chat/completion.ts";
 import { type Attachment, type Chat, type Message, newId } from "../chat/format.ts";
 import { runTool } from "../chat/tools.ts";
-import { describe, Failure, readEvents } from "../common/http.ts";
+import { describe, readEvents } from "../common/http.ts";
 import { MAX_TOOL_ROUNDS } from "../common/limits.ts";
 import { send } from "./api.ts";
 import { chat, createChat, held, updateChat, writingTo } from "./chats.ts";
@@ -62,6 +62,7 @@ function follow(chatId: string, latest: () => Message): () => void {
 function failed(message: Message, error: unknown): Message {
   if (aborter.signal.aborted) return { ...message, end: "stopped" };
   const { code, message: text } = describe(error);
+  if (code === "connection_lost") return message; // still unfinished; a reload looks like this, too
   return { ...message, end: code === "context_length_exceeded" ? "context_full" : "error", error: text };
 }
 
@@ -79,7 +80,6 @@ async function stream(chatId: string, start: Message): Promise<Message> {
       if (chunk.prompt_progress) prefill.value = chunk.prompt_progress;
       message = applyChunk(message, chunk);
     }
-    if (message.end === "unfinished") throw new Failure({ message: "The connection to the engine was lost." });
     const used = message.usage ? message.usage.prompt_tokens + message.usage.completion_tokens : 0;
     return message.end === "length" && used >= model.contextSize ? { ...message, end: "context_full" } : message;
   } catch (error) {

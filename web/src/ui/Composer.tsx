@@ -2,10 +2,11 @@ import { ArrowUp, Braces, FileText, Lightbulb, type LucideIcon, Paperclip, Squar
 import { useEffect } from "preact/hooks";
 import { pathTo } from "../chat/tree.ts";
 import { changeSettings, chat, openId, settings, writingTo } from "../state/chats.ts";
-import { attach, attachments, draft } from "../state/draft.ts";
+import { attachments, draft } from "../state/draft.ts";
 import { library, loading, model } from "../state/model.ts";
 import { ask, stop } from "../state/reply.ts";
 import { FileButton, IconButton, isSendKey, opens, panel, useFittedTextarea } from "./controls.tsx";
+import { acceptFiles } from "./drop.ts";
 
 function ContextUse() {
   const path = chat.value ? pathTo(chat.value, chat.value.current) : [];
@@ -89,7 +90,7 @@ export function Composer() {
     // Word processors add a picture of the copied text, which is not what the user means to paste.
     if (!event.clipboardData?.files.length || event.clipboardData.types.includes("text/html")) return;
     event.preventDefault();
-    void attach([...event.clipboardData.files]);
+    void acceptFiles([...event.clipboardData.files]);
   }
 
   return (
@@ -109,7 +110,7 @@ export function Composer() {
         onPaste={onPaste}
       />
       <div class="row">
-        <FileButton icon={Paperclip} label="Attach text files" iconOnly onFiles={attach} />
+        <FileButton icon={Paperclip} label="Attach text files" iconOnly onFiles={acceptFiles} />
         <Modes />
         <span class="spacer" />
         <ContextUse />

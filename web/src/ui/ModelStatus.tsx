@@ -73,7 +73,7 @@ export function ModelStatus() {
   const failure = loadFailure.value;
   if (loading.value) return <Loading {...loading.value} />;
   if (failure) {
-    const force = failure.code === "memory";
+    const force = failure.code === "too_large";
     const again = () => loadModel(failure.choice, force);
     return (
       <Choice failed action={force ? "Load anyway" : "Try again"} onAction={again}>

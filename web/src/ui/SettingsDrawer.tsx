@@ -1,6 +1,7 @@
 import { useState } from "preact/hooks";
 import { schemaProblem } from "../chat/completion.ts";
 import type { Settings } from "../chat/format.ts";
+import { formatCount } from "../common/units.ts";
 import { onDesktop } from "../state/api.ts";
 import { changeSettings, settings } from "../state/chats.ts";
 import { model, reloadModel } from "../state/model.ts";
@@ -84,6 +85,7 @@ function Select<Key extends "theme" | "device">(props: {
     <label class="field">
       {props.label}
       <select
+        aria-label={props.label}
         value={preferences.value[props.name]}
         onChange={({ currentTarget }) => setPreferences({ [props.name]: currentTarget.value })}
       >
@@ -164,6 +166,12 @@ function EngineSettings() {
           Reload the model
         </button>
       </div>
+      {model.value && (
+        <small>
+          {model.value.name} runs on {model.value.device}, with a context of{" "}
+          {formatCount(model.value.contextSize, "token")}.
+        </small>
+      )}
       {onDesktop && (
         <small>
           While this app runs, OpenAI clients can use <code>{location.origin}/v1</code> and Anthropic clients{" "}

@@ -5,9 +5,18 @@ const percent = (logprob: number) => `${(Math.exp(logprob) * 100).toFixed(1)}%`;
 const spelled = (token: string) => (token ? JSON.stringify(token) : "end of reply");
 const STEPS: Record<string, number> = { ArrowLeft: -1, ArrowRight: 1 };
 
+/** A character that is split over tokens shows in the one that completes it. */
+function texts(tokens: ScoredToken[]): string[] {
+  const decoder = new TextDecoder();
+  return tokens.map(({ token, bytes }) =>
+    bytes ? decoder.decode(new Uint8Array(bytes), { stream: true }) || "·" : decoder.decode() + (token || "∎"),
+  );
+}
+
 export function TokenView({ tokens }: { tokens: ScoredToken[] }) {
   const [index, setIndex] = useState(0);
   const chosen = tokens[index] as ScoredToken;
+  const shown = texts(tokens);
   const candidates = chosen.top.some(({ token }) => token === chosen.token) ? chosen.top : [...chosen.top, chosen];
   const onKeyDown = (event: KeyboardEvent) => {
     const step = STEPS[event.key];
@@ -25,20 +34,20 @@ export function TokenView({ tokens }: { tokens: ScoredToken[] }) {
         aria-valuetext={`${spelled(chosen.token)}, ${percent(chosen.logprob)}`}
         onKeyDown={onKeyDown}
       >
-        {tokens.map(({ token, logprob }, at) => (
+        {tokens.map(({ logprob }, at) => (
           <span
             key={at}
             class={at === index ? "chosen" : ""}
             style={{ "--doubt": 1 - Math.exp(logprob) }}
             onPointerDown={() => setIndex(at)}
           >
-            {token || "∎"}
+            {shown[at]}
           </span>
         ))}
       </div>
       <table class="card">
         <caption>
-          Candidates for token {index + 1}. Darker tokens were less likely; click one, or use the arrow keys.
+          Candidates for token {index + 1}. More colour means less likely. Click a token, or use the arrow keys.
         </caption>
         <tbody>
           {candidates.map((candidate) => (

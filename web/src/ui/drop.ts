@@ -13,6 +13,12 @@ export function chooseModelFiles(files: File[]): void {
   chooseModel(wanted.length ? wanted : files.slice(0, 1));
 }
 
+/** Weights are loaded, wherever they are handed in. Anything else is attached to the message. */
+export async function acceptFiles(files: File[]): Promise<void> {
+  if (panel.value === "models" || files.some(({ name }) => WEIGHTS.test(name))) chooseModelFiles(files);
+  else await attach(files);
+}
+
 async function filesIn(folder: FileSystemDirectoryEntry): Promise<File[]> {
   const reader = folder.createReader();
   const next = () => new Promise<FileSystemEntry[]>((resolve, reject) => reader.readEntries(resolve, reject));
@@ -22,11 +28,10 @@ async function filesIn(folder: FileSystemDirectoryEntry): Promise<File[]> {
   return Promise.all(files.map((entry) => new Promise<File>((resolve, reject) => entry.file(resolve, reject))));
 }
 
-async function accept({ items, files }: DataTransfer): Promise<void> {
+async function acceptDrop({ items, files }: DataTransfer): Promise<void> {
   const folder = [...items].map((item) => item.webkitGetAsEntry()).find((entry) => entry?.isDirectory);
   const dropped = folder ? await filesIn(folder as FileSystemDirectoryEntry) : [...files];
-  if (panel.value === "models" || dropped.some(({ name }) => WEIGHTS.test(name))) chooseModelFiles(dropped);
-  else await attach(dropped);
+  await acceptFiles(dropped);
 }
 
 /** Takes files dropped anywhere on the window, and tells whether some are being dragged over it. */
@@ -37,7 +42,7 @@ export function useFileDrop(): boolean {
       if (!event.dataTransfer?.types.includes("Files")) return;
       event.preventDefault();
       setOver(event.type === "dragover" || (event.type === "dragleave" && event.relatedTarget !== null));
-      if (event.type === "drop") void accept(event.dataTransfer);
+      if (event.type === "drop") void acceptDrop(event.dataTransfer);
     };
     for (const type of ["dragover", "dragleave", "drop"] as const) addEventListener(type, handle);
   }, []);

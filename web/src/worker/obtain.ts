@@ -2,6 +2,7 @@
 import type { LoadRequest, Progress } from "../common/app-routes.ts";
 import { describe, Failure } from "../common/http.ts";
 import { formatBytes } from "../common/units.ts";
+import { systemMemory } from "../page/device.ts";
 import { exclusively, findEntry, freeSpace, openShelf, type Shelf } from "../page/model-store.ts";
 import type { Call } from "./bridge.ts";
 import { chunksOf, damaged, download, verify } from "./download.ts";
@@ -45,18 +46,21 @@ const sum = (files: { size: number | null }[]) => files.reduce((total, { size })
 async function check({ call, signal, request }: Job, name: string, { files, quantize }: Plan<object>): Promise<void> {
   const { device, ctx_size, force } = request;
   const needed = await call<number>("check", signal, { name, quantize, device, ctx_size }, { files });
-  const gigabytes = (navigator as { deviceMemory?: number }).deviceMemory;
-  const memory = gigabytes ? gigabytes * 2 ** 30 : USUAL_MEMORY;
-  if (force || needed <= memory) return;
-  const has = gigabytes ? `this device reports ${formatBytes(memory)}` : "the browser does not tell how much there is";
-  throw new Failure({ message: `${name} needs about ${formatBytes(needed)} of memory, and ${has}.`, code: "memory" });
+  const memory = systemMemory();
+  if (force || needed <= (memory ?? USUAL_MEMORY)) return;
+  const has = memory ? `this device reports ${formatBytes(memory)}` : "the browser does not tell how much there is";
+  throw new Failure({
+    message: `${name} needs about ${formatBytes(needed)} of memory, and ${has}.`,
+    code: "too_large",
+  });
 }
 
-async function requireSpace(name: string, needed: number): Promise<void> {
+/** The browser's figure is an estimate, and some understate it on purpose, so the user may try anyway. */
+async function requireSpace({ request }: Job, name: string, needed: number): Promise<void> {
   const free = await freeSpace();
-  if (free === null || needed <= free) return;
+  if (request.force || free === null || needed <= free) return;
   const message = `${name} needs ${formatBytes(needed)} of storage, and the browser allows ${formatBytes(free)} more.`;
-  throw new Failure({ message: `${message} Delete a model, or open the file from your disk.` });
+  throw new Failure({ message: `${message} Delete a model, or open the file from your disk.`, code: "too_large" });
 }
 
 async function importInto(job: Job, shelf: Shelf, name: string, { files, quantize }: Plan<File>): Promise<string[]> {
@@ -101,12 +105,12 @@ async function fetchModel(job: Job, reference: Reference): Promise<File[]> {
     plan.files.map((file) => [file.name, file.size, file.sha256 ?? file.git_id ?? file.version ?? Math.random()]),
   );
   const held = (await findEntry(id))?.downloaded ?? 0;
-  await requireSpace(name, size * (plan.quantize ? 1 + IMPORTED_SHARE : 1) - held);
+  await requireSpace(job, name, size * (plan.quantize ? 1 + IMPORTED_SHARE : 1) - held);
   const shelf = await openShelf({ id, name, size, origin });
   try {
     const files = await downloadInto(job, shelf, plan.files);
     await check(job, name, { ...plan, files }).catch((error) => {
-      throw job.signal.aborted || describe(error).code === "memory" ? error : damaged(describe(error).message);
+      throw job.signal.aborted || describe(error).code === "too_large" ? error : damaged(describe(error).message);
     });
     return await shelf.finish(
       plan.quantize ? await importInto(job, shelf, name, { ...plan, files }) : files.map((file) => file.name),
@@ -133,7 +137,7 @@ async function copyInto({ signal, onProgress }: Job, shelf: Shelf, files: File[]
 }
 
 async function storeLocal(job: Job, id: string, name: string, plan: Plan<File>): Promise<File[]> {
-  if (plan.quantize) await requireSpace(name, sum(plan.files) * IMPORTED_SHARE);
+  if (plan.quantize) await requireSpace(job, name, sum(plan.files) * IMPORTED_SHARE);
   const shelf = await openShelf({ id, name, size: sum(plan.files), origin: id });
   try {
     return await shelf.finish(
