@@ -6,7 +6,7 @@ Not part of the default run: it needs Linux, and the agents from their makers' n
     python -m tests.agents.check_agents DIR [NAME ...] [--record FOLDER]
 
 The check moves into a new network namespace that has only loopback, and gives each agent an empty HOME and a cleared
-environment. `--record` saves the agents' requests, to compare with the shapes in `requests/`.
+environment. It lists the fields that the shapes in `requests/` lack, and `--record` saves the requests themselves.
 """
 
 import argparse
@@ -18,42 +18,55 @@ import socket
 import subprocess
 import sys
 import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 from unittest.mock import patch
 
 import shaderlm
 from shaderlm_app.server import ServerSettings, application
-from tests.support.serving import TEMPLATE, scripted, serve
+from tests.agents.shapes import ANSWER, bodies, fields, note_reader
+from tests.support.serving import TEMPLATE, serve
 
-ANSWER = "The note says that the tide is in."
 CONTEXT = 65536
 KEY = "a-key-for-this-check"
 # A byte is a token here. The model is shown only the tools' names and the ends of long messages, to keep it quick.
 BRIEF_TEMPLATE = TEMPLATE.replace(
     "tool.function | tojson", "tool.function.name ~ tool.function.description[:20]"
 ).replace("{{ message.content }}", "{{ message.content if '<cue' in message.content else message.content[-300:] }}")
+PROMPT = "What does note.txt say? <cue0>"
+PATCH = "*** Begin Patch\n*** Add File: made.txt\n+tide\n*** End Patch\n"
+CODEX = ["exec", "--skip-git-repo-check", PROMPT]
 
 
-def call(name, **arguments):
-    return f"<think>Read it.</think><tool_call>{json.dumps({'name': name, 'arguments': arguments})}</tool_call>"
+@dataclass(frozen=True)
+class Trial:
+    program: str
+    settings: Path
+    arguments: list
+    calls: dict  # the model's first turn: each tool's arguments
 
 
-def plan(name, home, project, prompt):
-    """Where the settings go, the command, and the call that makes the agent read the note."""
-    note = str(project / "note.txt")
+def trials(home, project):
+    note, codex_settings = str(project / "note.txt"), home / ".codex" / "config.toml"
+    claude = ["--settings", "shaderlm.json", "--print", "--output-format", "json", PROMPT]
+    cat = {"exec_command": {"cmd": "cat note.txt"}}
     return {
-        "claude": (
+        "claude": Trial(
+            "claude",
             project / "shaderlm.json",
-            ["--settings", "shaderlm.json", "--print", "--output-format", "json", prompt],
-            call("Read", file_path=note),
+            claude,
+            {"ToolSearch": {"query": "select:NotebookEdit"}, "Read": {"file_path": note}},
         ),
-        "opencode": (project / "opencode.json", ["run", prompt], call("read", filePath=note)),
-        "codex": (
-            home / ".codex" / "config.toml",
-            ["exec", "--skip-git-repo-check", prompt],
-            call("exec_command", cmd="cat note.txt"),
+        "opencode": Trial("opencode", project / "opencode.json", ["run", PROMPT], {"read": {"filePath": note}}),
+        "codex": Trial("codex", codex_settings, CODEX, {"goals.get_goal": {}} | cat),
+        # Codex offers its custom tool only to a model that it knows by name.
+        "codex-patch": Trial(
+            "codex",
+            codex_settings,
+            [*CODEX, "--model", "gpt-5.5", "--sandbox", "workspace-write"],
+            {"apply_patch": {"input": PATCH}} | cat,
         ),
-    }[name]
+    }
 
 
 async def run(*command, **options):
@@ -72,10 +85,10 @@ async def run(*command, **options):
 
 async def check(name, programs, folder, requests):
     home, project = folder / "home", folder / "project"
-    settings, arguments, reads_note = plan(name, home, project, "What does note.txt say? <cue0>")
-    for made in (home, project, settings.parent):
+    trial = trials(home, project)[name]
+    for made in (home, project, trial.settings.parent):
         made.mkdir(parents=True, exist_ok=True)
-    model = scripted(folder, {"call": reads_note, "answer": ANSWER}, BRIEF_TEMPLATE)
+    model = note_reader(folder, trial.calls, BRIEF_TEMPLATE)
     # Only the note holds the answer's cue, often enough to outweigh the first.
     (project / "note.txt").write_text(model.cues["answer"] * 9 + "\n")
     handle = application.handle
@@ -90,17 +103,23 @@ async def check(name, programs, folder, requests):
     with patch.object(application, "handle", recording):
         async with serve(engine, ServerSettings(port=0, api_key=KEY)) as served:
             options = ("--url", served.server.url, "--api-key", KEY)
-            settings.write_text(await run(sys.executable, "-m", "shaderlm_app", "agent", name, *options))
+            trial.settings.write_text(await run(sys.executable, "-m", "shaderlm_app", "agent", trial.program, *options))
             path = os.pathsep.join([str(Path(shutil.which("node")).parent), os.defpath])
-            out = await run(programs / name, *arguments, cwd=project, env={"HOME": str(home), "PATH": path})
+            out = await run(
+                programs / trial.program, *trial.arguments, cwd=project, env={"HOME": str(home), "PATH": path}
+            )
             stats = served.generator.stats()
     assert ANSWER in out, out
     assert all(request["status"] == 200 for request in requests), [(r["path"], r["status"]) for r in requests]
+    if "apply_patch" in trial.calls:
+        assert (project / "made.txt").read_text() == "tide\n"
     if name == "claude":
         assert json.loads(out)["modelUsage"]["scripted"]["contextWindow"] == CONTEXT
-    print(
-        f"{name}: passed; {len(requests)} requests, {stats.cached_tokens} of {stats.prompt_tokens} prompt tokens cached"
-    )
+    assert stats.cached_tokens > 0.3 * stats.prompt_tokens, stats
+    print(f"{name}: passed, with {stats.cached_tokens} of {stats.prompt_tokens} prompt tokens cached")
+    sent = [request["body"] for request in requests if request["body"]]
+    for field in sorted(fields(sent) - fields(bodies(trial.program))):
+        print(f"  new field: {field}")
 
 
 def isolate():
@@ -115,7 +134,7 @@ def isolate():
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("installed", type=Path, metavar="DIR")
-    parser.add_argument("names", nargs="*", metavar="NAME", default=["claude", "opencode", "codex"])
+    parser.add_argument("names", nargs="*", metavar="NAME", default=list(trials(Path(), Path())))
     parser.add_argument("--record", type=Path, metavar="FOLDER")
     given = parser.parse_args()
     isolate()

@@ -33,3 +33,11 @@ def model(tmp_path_factory):
 async def api(model):
     async with serve_model(model.path) as served:
         yield served
+
+
+@pytest.fixture
+def sampled(api, monkeypatch):
+    """The requests that reach the generator."""
+    seen, generate = [], api.generator.generate
+    monkeypatch.setattr(api.generator, "generate", lambda request: seen.append(request) or generate(request))
+    return seen

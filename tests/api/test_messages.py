@@ -1,5 +1,7 @@
 """Anthropic's Messages protocol, through its SDK."""
 
+import json
+
 import anthropic
 import pytest
 from anthropic.types import Message
@@ -62,6 +64,24 @@ async def test_cached_tokens_are_left_out_of_input_tokens(api, model):
     for message in await streamed_and_whole(api, **request):
         assert message.usage.input_tokens + message.usage.cache_read_input_tokens == total
         assert message.usage.cache_read_input_tokens > 0.95 * total
+
+
+REFERENCE = {"type": "tool_result", "tool_use_id": "1", "content": [{"type": "tool_reference", "tool_name": "weather"}]}
+ADDITION = {"type": "tool_addition", "tool": {"type": "tool_reference", "name": "weather"}}
+
+
+@pytest.mark.parametrize("loading", [*user([REFERENCE]), {"role": "system", "content": [ADDITION]}])
+async def test_a_deferred_tool_is_declared_where_it_is_loaded(api, model, sampled, loading):
+    search = {"name": "search", "input_schema": {"type": "object"}}
+    tools, history = [TOOLS[0] | {"defer_loading": True}, search], user(model.cues["emoji"])
+    await streamed_and_whole(api, history, tools=[search])
+    history += [{"role": "assistant", "content": [{"type": "tool_use", "id": "1", "name": "search", "input": {}}]}]
+    for message in await streamed_and_whole(api, [*history, loading], tools=tools):
+        assert blocks(message) == [("tool_use", {"town": "🦀 Bay"})]
+    await streamed_and_whole(api, history[:1], tools=[*tools, {"type": "tool_search_tool_regex", "name": "find"}])
+    before, after, hosted = [await api.text_of(request.prompt) for request in sampled[::2]]
+    assert after.startswith(before)
+    assert after.count(json.dumps(WEATHER)) == hosted.count(json.dumps(WEATHER)) == 1
 
 
 async def test_counting_uses_no_device(api):

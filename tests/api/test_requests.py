@@ -21,14 +21,6 @@ def simplest(path, text="hi"):
     }[path]
 
 
-@pytest.fixture
-def sampled(api, monkeypatch):
-    """The requests that reach the generator."""
-    seen, generate = [], api.generator.generate
-    monkeypatch.setattr(api.generator, "generate", lambda request: seen.append(request) or generate(request))
-    return seen
-
-
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize(
     ("path", "limit", "stop"),
@@ -67,7 +59,7 @@ async def test_every_parameter_reaches_the_sampler(api, model, sampled, path, li
 )
 async def test_thinking_follows_the_request_or_else_the_template(api, sampled, path, fields, ending):
     await api.http.post(path, json=simplest(path) | fields | {"max_tokens": 0})
-    prompt = (await api.http.post("/detokenize", json={"tokens": sampled[0].prompt})).json()["content"]
+    prompt = await api.text_of(sampled[0].prompt)
     assert prompt.endswith("[assistant]" + ("" if ending == "\n" else "\n") + ending)
 
 

@@ -5,7 +5,7 @@ import pytest
 from openai.types.responses import Response, ResponseStreamEvent
 from pydantic import TypeAdapter
 
-from tests.support.serving import WEATHER, responses_tools
+from tests.support.serving import WEATHER, responses_tools, user
 
 EVENT = TypeAdapter(ResponseStreamEvent)
 PATCH = {
@@ -44,7 +44,7 @@ async def test_events_come_in_order_and_fit_the_sdk_types(api, model):
     assert response["usage"]["output_tokens"] == len(response["token_ids"]) == len(model.pieces["calls"]) + 1
 
 
-async def test_custom_and_namespace_tools_and_their_results(api, model):
+async def test_custom_and_namespace_tools_and_their_results(api, model, sampled):
     tools = [PATCH, MAPS, {"type": "web_search"}]
     async with api.openai.responses.stream(
         model="any", input=model.cues["patch"], tools=tools, temperature=0
@@ -61,18 +61,22 @@ async def test_custom_and_namespace_tools_and_their_results(api, model):
         {"type": "custom_tool_call_output", "call_id": patch.call_id, "output": "patched"},
         {"type": "function_call_output", "call_id": find.call_id, "output": [{"type": "input_text", "text": "found"}]},
     ]
-    with pytest.MonkeyPatch.context() as spy:
-        prompts, generate = [], api.generator.generate
-        spy.setattr(api.generator, "generate", lambda request: prompts.append(request.prompt) or generate(request))
-        await api.openai.responses.create(model="any", input=history, tools=tools, instructions="Be kind.")
-    prompt = (await api.http.post("/detokenize", json={"tokens": prompts[0]})).json()["content"]
+    await api.openai.responses.create(model="any", input=history, tools=tools, instructions="Be kind.")
+    prompt = await api.text_of(sampled[-1].prompt)
     assert "start: /.+/" in prompt
+    assert "About all maps.* tools: Maps." in prompt
     assert prompt.endswith(
         f"[system]\nBe kind.</s>[user]\n{model.cues['plain']}</s>[assistant]\n<think>Hm.</think>"
         '<tool_call>{"name": "patch", "arguments": {"input": "*** Begin\\n+é"}}</tool_call>'
         '<tool_call>{"name": "maps.find", "arguments": {}}</tool_call></s>'
         "[tool]\npatched</s>[tool]\nfound</s>[assistant]\n"
     )
+
+
+async def test_tools_can_come_as_an_input_item(api, model):
+    items = [{"type": "additional_tools", "role": "developer", "tools": [PATCH, MAPS]}, *user(model.cues["patch"])]
+    response = await api.openai.responses.create(model="any", input=items, temperature=0)
+    assert [item.name for item in response.output] == ["patch", "find"]
 
 
 async def test_the_output_limit_leaves_the_response_incomplete(api, model):

@@ -17,10 +17,8 @@ from shaderlm.text.grammar import matches
 from shaderlm.text.output.formats import TOOL_FORMATS
 from shaderlm.text.output.parser import OutputParser
 from shaderlm.text.output.transcript import CallArguments, CallStart
-from shaderlm.text.tokenizer import load_tokenizer
-from shaderlm.weights.resolve import open_model
 from tests.support.output_cases import CASES
-from tests.support.serving import WEATHER, chat_tools, user
+from tests.support.serving import WEATHER, chat_tools, tokenizer_of, user
 
 TEMPLATES = sorted({case["template"] for case in CASES})
 NO_TOOLS = "google-gemma-2-2b-it.jinja"
@@ -31,9 +29,7 @@ PLAIN = "{% for m in messages %}<{{ m.role }}>{{ m.content }}</s>{% endfor %}<as
 
 @pytest.fixture(scope="module")
 async def tokenizer(model):
-    file = await open_model(model.path)
-    file.close()
-    return load_tokenizer(file.metadata, file.name)
+    return await tokenizer_of(model.path)
 
 
 @pytest.fixture(scope="module")

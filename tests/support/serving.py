@@ -10,6 +10,8 @@ import httpx
 import openai
 
 import shaderlm
+from shaderlm.text.tokenizer import load_tokenizer
+from shaderlm.weights.resolve import open_model
 from shaderlm_app.server import EngineHolder, Server, ServerSettings
 from tests.support.scripted_model import cue, write_scripted_model
 
@@ -75,6 +77,12 @@ def scripted(folder, scripts, template=TEMPLATE):
     return Scripted(path, {name: cue(i) for i, name in enumerate(scripts)}, dict(zip(scripts, pieces, strict=True)))
 
 
+async def tokenizer_of(path):
+    file = await open_model(path)
+    file.close()
+    return load_tokenizer(file.metadata, file.name)
+
+
 @dataclass
 class Served:
     engine: object
@@ -98,7 +106,10 @@ class Served:
         """The text that the model is given for a chat request."""
         tokens = await self.http.post("/tokenize", json=body)
         assert tokens.status_code == 200, tokens.text
-        return (await self.http.post("/detokenize", json=tokens.json())).json()["content"]
+        return await self.text_of(tokens.json()["tokens"])
+
+    async def text_of(self, tokens):
+        return (await self.http.post("/detokenize", json={"tokens": tokens})).json()["content"]
 
 
 @asynccontextmanager

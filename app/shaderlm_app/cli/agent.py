@@ -82,6 +82,7 @@ def _codex(served: Served) -> str:
         f"model_context_window = {served.context}",
         f"model_auto_compact_token_limit = {served.context - served.output}",
         'web_search = "disabled"',
+        "features.view_image = false",  # a picture in the history would have every later request refused
         "",
         "[model_providers.shaderlm]",
         'name = "shaderlm"',

@@ -35,6 +35,7 @@ class Tool:
     name: str
     description: str
     parameters: JsonSchema
+    deferred: bool = False  # declared by a message that loads it, not at the head of the prompt
 
 
 @dataclass(frozen=True)

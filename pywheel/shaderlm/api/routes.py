@@ -12,7 +12,8 @@ from shaderlm.api.pipeline import Pipeline
 from shaderlm.api.protocols import about
 from shaderlm.api.protocols.chat_completions import ChatWriter, read_chat
 from shaderlm.api.protocols.completions import CompletionWriter, read_completion
-from shaderlm.api.protocols.messages import MessagesWriter, read_messages
+from shaderlm.api.protocols.messages import MessagesWriter
+from shaderlm.api.protocols.messages_request import read_messages
 from shaderlm.api.protocols.responses import ResponsesWriter
 from shaderlm.api.protocols.responses_request import read_responses
 from shaderlm.errors import ContextOverflowError

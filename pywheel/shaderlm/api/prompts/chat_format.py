@@ -40,7 +40,7 @@ class ChatFormat:
         begun = messages.pop() if request.continues and last and last.role == "assistant" and not last.calls else None
         if not messages:
             raise RequestError("`messages` must hold at least one message to answer.", "messages")
-        tools = [history.declaration(tool, self.abilities) for tool in request.tool_use.tools]
+        tools = [history.declaration(tool, self.abilities) for tool in request.tool_use.tools if not tool.deferred]
         if not self.native_tools:
             messages, tools = with_tools_as_text(messages, tools, self.output.calls), []
         prompt = self._template.render(

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from shaderlm.api.fields import Fields, Json
 from shaderlm.api.pipeline import Pipeline
 from shaderlm.api.protocols.chat_completions import read_chat
-from shaderlm.api.protocols.messages import read_messages
+from shaderlm.api.protocols.messages_request import read_messages
 from shaderlm.api.requests import ChatRequest
 from shaderlm.errors import RequestError
 from shaderlm.limits import MAX_TOKENIZE_CHARS

@@ -1,93 +1,16 @@
-"""Anthropic's `/v1/messages`."""
+"""Writes the events of Anthropic's `/v1/messages`."""
 
 from collections.abc import Iterator
 
 from shaderlm.api.failures import Failure
-from shaderlm.api.fields import Fields, Json
+from shaderlm.api.fields import Json
 from shaderlm.api.job import Job
-from shaderlm.api.protocols import reading
 from shaderlm.api.protocols.writing import Frame, extensions, new_id
-from shaderlm.api.requests import ChatRequest, Message, ToolUse
 from shaderlm.events import CallArguments, CallStart, Content, Event, Reasoning, Reply, Usage
 from shaderlm.text.output.json_text import as_arguments
 from shaderlm.text.output.objects import close_json
 
 _SIGNATURE = "shaderlm"  # clients need one to send back; nothing checks it
-_MODES = {"auto": "auto", "any": "required", "tool": "named", "none": "none"}
-
-
-def read_messages(body: Fields) -> ChatRequest:
-    body.required("messages", body.get("messages"))
-    messages = [Message("system", reading.read_text(body, "system"))]
-    for message in body.objects("messages"):
-        messages += _turn(message)
-    output = body.object("output_config")
-    answer = output.object("format") if "format" in output else body.object("output_format")
-    variables = reading.read_template_variables(body, None)
-    # Here effort also applies to models that do not think, so it leaves the switch alone.
-    if (effort := reading.read_effort(output, "effort")) and "reasoning_effort" not in variables:
-        variables["reasoning_effort"] = reading.template_effort(effort)
-    return ChatRequest(
-        messages=messages,
-        decoding=reading.read_decoding(body, reading.read_top_logprobs(body, body.flag("logprobs")), max_choices=1),
-        tool_use=_tool_use(body),
-        answer_schema=reading.read_answer_format(answer, strict=True),
-        template_variables=variables,
-        continues=True,
-    )
-
-
-def _turn(message: Fields) -> Iterator[Message]:
-    role = reading.read_role(message)
-    texts, thoughts, calls, has_results = [], [], [], False
-    for block in reading.read_parts(message, "content"):
-        match block.text("type"):
-            case "tool_result":
-                has_results = True
-                yield _result(block)
-            case "tool_use" if role == "assistant":
-                calls.append(reading.past_call(block.text("id"), block.required_text("name"), block.get("input")))
-            case "thinking":
-                thoughts.append(block.text("thinking") or "")
-            case "redacted_thinking":
-                pass
-            case _:
-                texts.append(_block_text(block))
-    if texts or not has_results:
-        # The assistant's text was cut into blocks at its calls, with its own whitespace kept.
-        yield Message(role, ("" if role == "assistant" else "\n").join(texts), "\n".join(thoughts), tuple(calls))
-
-
-def _block_text(block: Fields) -> str:
-    match block.text("type"):
-        case "document" if block.object("source").text("type") == "text":
-            return block.object("source").required_text("data")
-        case "search_result":
-            return "\n".join(filter(None, [block.text("title"), reading.read_text(block, "content")]))
-        case "tool_reference":
-            return block.required_text("tool_name")
-    return reading.part_text(block)
-
-
-def _result(block: Fields) -> Message:
-    text = "\n".join(map(_block_text, reading.read_parts(block, "content")))
-    # No template has a place for the flag.
-    return Message(
-        "tool", f"Error: {text}" if block.flag("is_error") else text, call_id=block.text("tool_use_id") or ""
-    )
-
-
-def _tool_use(body: Fields) -> ToolUse:
-    own = [tool for tool in body.objects("tools") if tool.text("type") in (None, "custom")]  # others run at Anthropic
-    choice = body.object("tool_choice")
-    mode = _MODES[choice.choice("type", *_MODES) or "auto"]
-    single = choice.flag("disable_parallel_tool_use")
-    return reading.tool_use(
-        [reading.read_tool(tool, "input_schema") for tool in own],
-        mode,
-        None if single is None else not single,
-        [choice.required_text("name")] if mode == "named" else [],
-    )
 
 
 class MessagesWriter:

@@ -25,7 +25,9 @@ def read_responses(body: Fields) -> tuple[ChatRequest, Mapping[str, ToolOrigin]]
     for key in ("previous_response_id", "conversation", "background", "prompt"):
         if body.get(key):
             raise body.error(key, "is not supported, because nothing is stored; send the whole conversation as `input`")
-    tools = list(_tools(body, None))
+    items = [] if isinstance(body.get("input"), str) else body.objects("input")
+    holders = [body, *(item for item in items if item.text("type") == "additional_tools")]
+    tools = [tool for holder in holders for tool in _tools(holder, None)]
     wants_logprobs = "message.output_text.logprobs" in body.items("include") or bool(body.get("top_logprobs"))
     top_logprobs = reading.read_top_logprobs(body, wants_logprobs or body.flag("logprobs"))
     request = ChatRequest(
@@ -70,20 +72,29 @@ def _input(body: Fields) -> Iterator[Message]:
                 yield Message("tool", reading.read_text(item, "output"), call_id=item.text("call_id") or "")
             case "item_reference":
                 raise item.error("type", "refers to a stored item, but nothing is stored; send the item itself")
-            # Any other item is the work of a hosted tool.
+            # Any other item lists more tools, or is the work of a hosted one.
 
 
 def _tools(holder: Fields, namespace: str | None) -> Iterator[tuple[Tool, ToolOrigin]]:
     for entry in holder.objects("tools"):
         kind = entry.required_text("type")
         if kind == "namespace" and namespace is None:
-            yield from _tools(entry, reading.read_tool_name(entry))
+            yield from _namespace(entry)
         elif kind in ("function", "custom"):  # the other kinds are hosted by OpenAI
             tool = reading.read_tool(entry) if kind == "function" else _custom_tool(entry)
             yield (
                 replace(tool, name=_full_name(namespace, tool.name)),
                 ToolOrigin(tool.name, namespace, kind == "custom"),
             )
+
+
+def _namespace(entry: Fields) -> Iterator[tuple[Tool, ToolOrigin]]:
+    """Templates know no groups, so the first tool also tells what the group is for."""
+    name, about = reading.read_tool_name(entry), entry.text("description")
+    for index, (tool, origin) in enumerate(_tools(entry, name)):
+        if about and not index:
+            tool = replace(tool, description=f"{tool.description}\n\nAbout all {name}.* tools: {about}".lstrip())
+        yield tool, origin
 
 
 def _custom_tool(entry: Fields) -> Tool:
