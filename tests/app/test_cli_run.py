@@ -118,6 +118,13 @@ class Terminal:
         os.write(self.end, text.encode() + b"\n")
         return self.until_prompt()
 
+    def interrupt(self):
+        for _ in range(20):  # Python's readline overlooks a signal that comes before it has begun to wait
+            self.process.send_signal(signal.SIGINT)
+            if select.select([self.end], [], [], 3)[0]:
+                break
+        return self.until_prompt()
+
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
 def test_chat_in_a_terminal(echoing):
@@ -131,10 +138,8 @@ def test_chat_in_a_terminal(echoing):
         terminal.enter("/clear")
         assert '["echo"]' in terminal.enter("echo")
 
-        os.write(terminal.end, b"half a line")
-        terminal.process.send_signal(signal.SIGINT)
-        assert "Stopped" in terminal.until_prompt()
-        os.write(terminal.end, b"\n/exit\n")
+        assert "Stopped" in terminal.interrupt()
+        os.write(terminal.end, b"/exit\n")
         assert terminal.process.wait(120) == 0
     finally:
         terminal.process.kill()

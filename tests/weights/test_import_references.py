@@ -71,3 +71,26 @@ async def test_smollm2_gets_the_tensors_and_keys_of_the_reference_file(quantize)
         assert same, name
     ours.close()
     reference.close()
+
+
+IMPORT_IN_PAGE = """
+import hashlib, pathlib
+from shaderlm.weights.importer import import_safetensors
+from shaderlm.weights.source import FileSource
+
+class Hashed:
+    digest = hashlib.sha256()
+    async def write(self, data):
+        self.digest.update(data)
+
+sources = [FileSource(path) for path in pathlib.Path("/import").iterdir()]
+await import_safetensors(sources, Hashed(), name="m", quantize="q4_0")
+Hashed.digest.hexdigest()
+"""
+
+
+async def test_page_writes_the_same_bytes(in_chromium, tmp_path):
+    files = list(write_random_model(tmp_path / "m", "llama").iterdir())
+    await convert(files, tmp_path / "m.gguf", name="m", quantize="q4_0", on_progress=ignore_progress)
+    in_page = in_chromium.run(IMPORT_IN_PAGE, files={f"/import/{path.name}": path for path in files})
+    assert in_page == hashlib.sha256((tmp_path / "m.gguf").read_bytes()).hexdigest()
