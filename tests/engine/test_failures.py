@@ -1,0 +1,140 @@
+"""Cancelled, refused and failing requests, and a failing device."""
+
+import asyncio
+
+import numpy as np
+import pytest
+
+from shaderlm.engine.requests import Prefill, Sampling
+from shaderlm.errors import ContextOverflowError, DeviceError, QueueFullError, RequestError, ShaderLMError
+from shaderlm.graph.step import MAX_STEPS_IN_FLIGHT
+from tests.engine.helpers import CACHE_TOKENS, TINY, Reply, asking, assert_as_if_alone, new_prompt, start
+
+
+class Faulty:
+    """A constraint that allows everything, until its fourth token."""
+
+    def __init__(self, fault):
+        self.fault, self.tokens = fault, 0
+
+    def allowed(self):
+        if self.tokens == 3 and self.fault == "allowed":
+            raise ValueError("no mask")
+        return np.zeros(1, np.uint32) if self.tokens == 3 and self.fault == "empty" else None
+
+    def advance(self, token):
+        self.tokens += 1
+        if self.tokens == 3 and self.fault == "advance":
+            raise ValueError("no state")
+
+
+@pytest.mark.parametrize("events", range(8))  # queued; admitted; after each of three chunks; after each token
+async def test_cancelling_at_any_point_harms_nobody(generator, tiny, events):
+    prompt = new_prompt(40)
+    bystander, cancelled = Reply(generator, asking(new_prompt(5), 10)), Reply(generator, asking(prompt, 100))
+    for _ in range(events):
+        await cancelled.until(lambda event: True)
+    cancelled.generation.cancel()
+    cancelled.generation.cancel()
+    assert len((await cancelled).events) == events
+    assert len((await bystander).tokens) == 10
+    again = await Reply(generator, asking(prompt, 4))
+    finished = max((event.done for event in cancelled.of_type(Prefill)), default=0)
+    assert again.cached >= min(finished, len(prompt) - 1)
+    await assert_as_if_alone(tiny, bystander, again)
+
+
+@pytest.mark.parametrize("prompt_tokens", [3, 230])
+async def test_no_step_begins_after_a_cancel(generator, prompt_tokens):
+    reply = Reply(generator, asking(new_prompt(prompt_tokens), None))
+    await reply.until(lambda _: len(reply.events) == 3)
+    reply.generation.cancel()
+    steps = generator.stats().steps
+    await generator.idle()
+    assert generator.stats().steps - steps <= 1  # the one that was being submitted
+
+
+async def test_cancel_wakes_a_reader_and_is_harmless_after_the_end(generator):
+    reply = Reply(generator, asking(new_prompt(200), None))
+    asyncio.get_running_loop().call_soon(reply.generation.cancel)
+    assert (await reply).reason is None
+    finished = await Reply(generator, asking(new_prompt(3), 2))
+    finished.generation.cancel()
+    assert finished.reason == "max_tokens"
+
+
+@pytest.mark.parametrize(
+    ("fault", "error"), [("allowed", ValueError), ("advance", ValueError), ("empty", RequestError)]
+)
+async def test_one_failure_harms_no_other_request(generator, tiny, fault, error):
+    prompt = new_prompt(20)
+    failing = Reply(generator, asking(prompt, 10, constraint=Faulty(fault)))
+    other = Reply(generator, asking([*prompt, 1], 10))
+    with pytest.raises(error):
+        await failing
+    assert (len(failing.tokens), len((await other).tokens)) == (3, 10)
+    await assert_as_if_alone(tiny, failing, other)
+
+
+@pytest.mark.parametrize(
+    ("request_", "field"),
+    [
+        (asking([], 1), "prompt"),
+        (asking([TINY.vocab], 1), "prompt"),
+        (asking([-1], 1), "prompt"),
+        (asking([1], -1), "max_tokens"),
+        (asking([1], 1, top_logprobs=101), "top_logprobs"),
+        (asking([1], 1, sampling=Sampling(temperature=float("nan"))), "temperature"),
+        (asking([1], 1, sampling=Sampling(logit_bias={TINY.vocab: 1})), "logit_bias"),
+    ],
+)
+async def test_bad_request_is_refused_by_name(generator, request_, field):
+    with pytest.raises(RequestError) as refusal:
+        generator.generate(request_)
+    assert refusal.value.field == field
+
+
+async def test_prompt_is_never_cut_and_a_reply_ends_with_the_context(generator, tiny):
+    with pytest.raises(ContextOverflowError, match=f"{CACHE_TOKENS} tokens"):
+        generator.generate(asking(new_prompt(CACHE_TOKENS), 1))
+    reply = await Reply(generator, asking(new_prompt(CACHE_TOKENS - 3), 100))
+    assert (len(reply.tokens), reply.reason) == (3, "context_full")
+    await assert_as_if_alone(tiny, reply)
+
+
+async def test_full_queue_refuses_until_it_has_room(tiny):
+    async with start(tiny, "cpu", max_queue=2) as generator:
+        queued = [Reply(generator, asking([token], 2)) for token in (1, 2)]
+        with pytest.raises(QueueFullError):
+            generator.generate(asking([3], 2))
+        queued[0].generation.cancel()
+        assert len((await Reply(generator, asking([3], 2))).tokens) == len((await queued[1]).tokens) == 2
+
+
+@pytest.mark.parametrize("device", ["gpu", "cpu"])
+async def test_device_that_fails_ends_its_requests_and_is_replaced(tiny, device):
+    async def fail(*_):
+        raise DeviceError("The device was lost.")
+
+    async with start(tiny, device, prefill_step_size=1) as generator:
+        prompt = new_prompt(4)
+        reply = Reply(generator, asking(prompt, 10 + MAX_STEPS_IN_FLIGHT))
+        await reply.until(lambda _: len(reply.tokens) == 2)
+        generator.backend.submit = fail
+        with pytest.raises(DeviceError, match="lost"):
+            await reply
+        again = await Reply(generator, asking(prompt, 4))
+        assert (again.cached, generator.stats().device_restarts) == (0, 1)
+        assert generator.device.kind == {"gpu": "webgpu", "cpu": "cpu"}[device]
+    await assert_as_if_alone(tiny, reply, again)
+
+
+async def test_closing_ends_open_requests(tiny):
+    async with start(tiny, "cpu") as generator:
+        running = await Reply(generator, asking([1], None)).until(lambda event: True)
+        queued = Reply(generator, asking([2], None))
+    for reply in (running, queued):
+        with pytest.raises(ShaderLMError, match="closed"):
+            await reply
+    with pytest.raises(ShaderLMError, match="closed"):
+        generator.generate(asking([1], 1))

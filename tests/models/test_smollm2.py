@@ -1,0 +1,38 @@
+"""A real model on WebGPU agrees with llama.cpp. tests/fixtures/record_smollm2.py has the method."""
+
+import contextlib
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from shaderlm.weights.resolve import open_model
+from tests.support.logits import all_logits
+from tests.support.models import smollm2_gguf
+from tests.support.random_models import log_softmax
+
+RECORDED = json.loads((Path(__file__).parents[1] / "fixtures" / "smollm2.json").read_text())
+UNPACKED_TOLERANCE = 0.005
+AS_IS_TOLERANCES = {"F16": 0.01, "Q8_0": 0.05, "Q4_0": 0.08, "Q4_K_M": 0.08}
+
+
+def largest_differences(probabilities, recorded):
+    rows = zip(probabilities, recorded, strict=True)
+    return np.array([max(abs(row[int(token)] - expected) for token, expected in top.items()) for row, top in rows])
+
+
+@pytest.mark.parametrize("kind", AS_IS_TOLERANCES)
+async def test_likeliest_tokens_have_the_probabilities_of_llama_cpp(kind):
+    recorded = RECORDED[kind]
+    with contextlib.closing(await open_model(smollm2_gguf(kind))) as file:
+        logits = await all_logits(file, recorded["tokens"], "gpu", chunks=[16, 16, 1, 1, 1, 1])  # prefill, then decode
+    ours = np.exp(log_softmax(logits))
+    assert largest_differences(ours, recorded["unpacked"]).max() <= UNPACKED_TOLERANCE
+
+    # Where its rounding of activations takes llama.cpp this far from its own exact answer, it is no reference.
+    pairs = zip(recorded["as_is"], recorded["unpacked"], strict=True)
+    own_error = np.array([max(abs(a[token] - b[token]) for token in a.keys() & b.keys()) for a, b in pairs])
+    trusted = own_error <= AS_IS_TOLERANCES[kind]
+    assert trusted.mean() > 0.9
+    assert largest_differences(ours, recorded["as_is"])[trusted].max() <= AS_IS_TOLERANCES[kind]
