@@ -33,6 +33,9 @@ fn main(@builtin(workgroup_id) workgroup: vec3u, @builtin(local_invocation_index
     scores[start + 4u * quad + {{ j }}u] = masked[{{ j }}];
     {% endfor %}
   }
+  // wgpu does not clear workgroup memory.
+  if (thread < draw.pending) { atomicStore(&listed[thread], 0u); }
+  workgroupBarrier();
   storageBarrier();
 
   for (var entry = thread; entry < draw.adjusted; entry += THREADS) {

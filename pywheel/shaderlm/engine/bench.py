@@ -219,7 +219,7 @@ async def _run(generator: Generator, requests: Sequence[GenerationRequest]) -> _
         return float(sum(getattr(counters, name) - getattr(before, name) for name in names)) / steps
 
     cost = StepCost(
-        host_seconds / steps,
+        host_seconds / steps + a_step("background_seconds"),
         a_step("encode_seconds"),
         a_step("submits"),
         a_step("dispatches"),

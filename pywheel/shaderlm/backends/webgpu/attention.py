@@ -10,6 +10,7 @@ from shaderlm.graph.cache_layout import CacheType, head_words
 
 MAX_SPLITS = 32
 TILE_QUADS = 512  # of queries in workgroup memory: half of it
+THREAD_QUADS = 128  # of queries in a thread's registers; more take long to compile
 CPU_LANES = 8
 
 
@@ -42,7 +43,7 @@ def lower_attention(node: ops.Node, op: ops.Attention, context: Context) -> list
     shape, cache, splits = context.shapes.attention, _layout(op.cache, context), context.splits
     heads = node.width // op.cache.head_size
     group = heads // cache.heads
-    queries = max(1, min(shape.queries, TILE_QUADS // cache.quads))
+    queries = max(1, min(shape.queries, (TILE_QUADS if shape.tiled else THREAD_QUADS) // cache.quads))
     team = max(size for size in range(1, min(group, queries) + 1) if group % size == 0)  # heads that share each key
     tile = 1 if context.rows <= FEW_TOKENS else queries // team if shape.tiled else CPU_LANES
 

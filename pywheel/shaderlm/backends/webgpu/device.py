@@ -93,6 +93,7 @@ class Counters:
     bind_groups: int = 0
     pipelines: int = 0
     encode_seconds: float = 0.0
+    background_seconds: float = 0.0  # CPU time outside the event loop's thread, where encoding may happen
     memory_bytes: int = 0
 
 
@@ -142,7 +143,7 @@ class Device(ABC):
         self._free(buffer)
 
     def write(self, buffer: Buffer, offset: int, data: NDArray[Any]) -> None:
-        """Queues an upload, which is padded with zeros to a multiple of four bytes."""
+        """Queues an upload, padded with zeros to a multiple of four bytes. Leave `data` unchanged afterwards."""
         raw = np.ascontiguousarray(data).reshape(-1).view(np.uint8)
         if offset % 4 or offset + raw.size > buffer.size:
             raise DeviceError(f"Cannot write {raw.size} bytes at offset {offset} of a buffer of {buffer.size}.")

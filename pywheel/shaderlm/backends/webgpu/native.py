@@ -14,6 +14,7 @@ import numpy as np
 import wgpu
 from numpy.typing import NDArray
 from wgpu.backends.wgpu_native import _api as native
+from wgpu.backends.wgpu_native._poller import PollThread
 
 from shaderlm.backends.webgpu.device import (
     BINDING_TYPES,
@@ -32,6 +33,7 @@ from shaderlm.backends.webgpu.device import (
     Recording,
     round_up,
 )
+from shaderlm.backends.webgpu.queue_thread import QueueThread, Readback
 from shaderlm.errors import DeviceError, OutOfMemoryError
 from shaderlm.home import data_home
 
@@ -41,9 +43,6 @@ BACKEND_ORDER = ["Metal", "Vulkan", "D3D12", "OpenGL"]
 SOFTWARE_NAMES = ("llvmpipe", "swiftshader", "basic render")
 USAGE = wgpu.BufferUsage
 STAGING_BYTES = 1024
-
-# wgpu calls back into these when work ends, so they must outlive whoever stopped waiting for them.
-_unsettled: set[object] = set()
 
 
 @contextlib.contextmanager
@@ -61,6 +60,13 @@ class NativeDevice(Device):
         super().__init__(report)
         self._device = device
         self._staging: list[Any] = []
+        device._poller.stop()
+        device._poller = PollThread(None)  # never started: wgpu-py only asks it for tokens
+        self._thread = QueueThread(self._poll, self._destroy, self.counters)
+
+    def _poll(self) -> None:
+        with _device_errors("finish its work"):
+            self._device._poll(False)
 
     async def _allocate(self, size: int) -> Any:
         usage = USAGE.STORAGE | USAGE.UNIFORM | USAGE.COPY_SRC | USAGE.COPY_DST | USAGE.QUERY_RESOLVE
@@ -68,11 +74,14 @@ class NativeDevice(Device):
             return self._device.create_buffer(size=size, usage=usage)
 
     def _free(self, buffer: Buffer) -> None:
-        buffer.handle.destroy()
+        self._thread.post(buffer.handle.destroy)
 
     def _write(self, buffer: Buffer, offset: int, data: NDArray[np.uint8]) -> None:
-        with _device_errors("upload data"):
+        @_device_errors("upload data")
+        def upload() -> None:
             self._device.queue.write_buffer(buffer.handle, offset, data)
+
+        self._thread.post(upload)
 
     async def _compile(self, source: str, access: tuple[Access, ...]) -> Pipeline:
         # Drivers take up to seconds over a kernel and release the GIL meanwhile.
@@ -127,16 +136,21 @@ class NativeDevice(Device):
         compute.end()
 
     def _submit(self, recordings: Sequence[Recording], read: Buffer | None, size: int) -> Awaitable[bytes]:
-        started = time.thread_time()  # a submit can also wait for the one before, which is not the host's work
-        with _device_errors("run a step"):
-            encoder = self._device.create_command_encoder()
-            if recordings:
-                self._replay(encoder, [entry for recording in recordings for entry in recording.handle])
-            done = self._finish(encoder, read, size)
-        self.counters.encode_seconds += time.thread_time() - started
-        return done
+        entries = [entry for recording in recordings for entry in recording.handle]
 
-    def _finish(self, encoder: Any, read: Buffer | None, size: int) -> Awaitable[bytes]:
+        @_device_errors("run a step")
+        def run() -> Readback:
+            started = time.thread_time()
+            encoder = self._device.create_command_encoder()
+            if entries:
+                self._replay(encoder, entries)
+            readback = self._finish(encoder, read, size)
+            self.counters.encode_seconds += time.thread_time() - started
+            return readback
+
+        return asyncio.wrap_future(self._thread.ask(run))
+
+    def _finish(self, encoder: Any, read: Buffer | None, size: int) -> Readback:
         staging = None
         if read is not None:
             staging = self._take_staging(round_up(size, 4))
@@ -144,8 +158,18 @@ class NativeDevice(Device):
         self._device.queue.submit([encoder.finish()])
         # Plain "READ" would submit an empty command buffer first.
         promise = staging.map_async("READ_NOSYNC") if staging else self._device.queue.on_submitted_work_done_async()
-        _unsettled.add(promise)
-        return self._collect(promise, staging, size)
+
+        @_device_errors("finish its work")
+        def take() -> bytes:
+            promise.sync_wait()
+            if staging is None:
+                return b""
+            data = bytes(staging.read_mapped(0, round_up(size, 4))[:size])
+            staging.unmap()
+            self._staging.append(staging)
+            return data
+
+        return Readback(promise._thread_event.is_set, take)
 
     def _take_staging(self, size: int) -> Any:
         staging = next((buffer for buffer in self._staging if buffer.size >= size), None)
@@ -155,19 +179,9 @@ class NativeDevice(Device):
         self.counters.buffers += 1
         return self._device.create_buffer(size=max(size, STAGING_BYTES), usage=USAGE.MAP_READ | USAGE.COPY_DST)
 
-    async def _collect(self, promise: Any, staging: Any, size: int) -> bytes:
-        with _device_errors("finish its work"):
-            await promise
-            _unsettled.discard(promise)
-            if staging is None:
-                return b""
-            data = bytes(staging.read_mapped(0, round_up(size, 4))[:size])
-            staging.unmap()
-        self._staging.append(staging)
-        return data
-
     def copy(self, copies: Sequence[Copy]) -> None:
-        with _device_errors("copy a buffer"):
+        @_device_errors("copy a buffer")
+        def run() -> None:
             encoder = self._device.create_command_encoder()
             for copy in copies:
                 encoder.copy_buffer_to_buffer(
@@ -175,18 +189,23 @@ class NativeDevice(Device):
                 )
             self._device.queue.submit([encoder.finish()])
 
+        self._thread.post(run)
+
     async def time_each(self, recording: Recording) -> list[float]:
         count = 2 * recording.length
         ticks = await self.allocate(8 * count)
-        with _device_errors("time its kernels"):
+
+        @_device_errors("time its kernels")
+        def run() -> Readback:
             queries = self._device.create_query_set(type="timestamp", count=count)
             encoder = self._device.create_command_encoder()
             for index, entry in enumerate(recording.handle):
                 edges = {"beginning_of_pass_write_index": 2 * index, "end_of_pass_write_index": 2 * index + 1}
                 self._replay(encoder, [entry], timestamp_writes={"query_set": queries, **edges})
             encoder.resolve_query_set(queries, 0, count, ticks.handle, 0)
-            done = self._finish(encoder, ticks, 8 * count)
-        starts, ends = np.frombuffer(await done, np.int64).reshape(-1, 2).T
+            return self._finish(encoder, ticks, 8 * count)
+
+        starts, ends = np.frombuffer(await asyncio.wrap_future(self._thread.ask(run)), np.int64).reshape(-1, 2).T
         self.free(ticks)
         nanoseconds_per_tick = native.lib.wgpuQueueGetTimestampPeriod(self._device.queue._internal)
         return list(map(float, (ends - starts) * nanoseconds_per_tick / 1e9))
@@ -206,6 +225,10 @@ class NativeDevice(Device):
             partial.replace(folder / name)
 
     def close(self) -> None:
+        self._thread.close()
+
+    def _destroy(self) -> None:
+        self._device._poller = None
         self._device.destroy()
 
 

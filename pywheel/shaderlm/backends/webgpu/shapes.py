@@ -28,7 +28,7 @@ class Matvec:
     slices: int = 1
     tokens: int = FEW_TOKENS  # at most
     uniform_input: bool = False  # CPU adapters read uniform buffers up to ten times as fast as storage
-    subgroups: bool = False
+    subgroups: bool = False  # with 8 lanes at most: Intel picks a subgroup size for each kernel, and 8 is its least
     dot4: bool = False
 
     @property
@@ -68,7 +68,7 @@ _COOPERATIVE = [
     Matvec(rows=2, teams=4, lanes=8, slices=4),
     Matvec(rows=4, teams=2, lanes=32, slices=1),
     Matvec(rows=4, teams=4, lanes=8, slices=4, subgroups=True),
-    Matvec(rows=4, teams=4, lanes=16, slices=1, subgroups=True),
+    Matvec(rows=4, teams=8, lanes=8, slices=2, subgroups=True),
     Matvec(rows=8, teams=4, lanes=8, slices=4, subgroups=True, dot4=True),
 ]
 # The first of each list needs no optional feature. It is the baseline.

@@ -1,0 +1,30 @@
+import pytest
+
+from tests.support.kernels import FOR_CPUS, FOR_GPUS, Net, ragged_steps, relative_error
+
+both_shapes = pytest.mark.parametrize("shapes", [FOR_GPUS, FOR_CPUS], ids=["for GPUs", "for CPUs"])
+
+
+@both_shapes
+@pytest.mark.parametrize(("width", "group"), [(1, None), (1031, None), (90, 6)])
+async def test_norm_times_weight_in_place(device, shapes, width, group):
+    net = Net()
+    graph = net.ending_in(net.norm(net.norm(net.norm(net.input(width), group), group), group))
+    assert await relative_error(device, graph, ragged_steps((5,)), shapes) < 1e-5
+
+
+@both_shapes
+async def test_operands_that_share_a_buffer(device, shapes):
+    net = Net()
+    x = net.input(133)
+    y = net.multiply(net.rms_norm(x, 1e-5), x)
+    graph = net.ending_in(net.rms_norm(net.add(y, net.multiply(y, y)), 1e-5))
+    assert await relative_error(device, graph, ragged_steps((3,)), shapes) < 1e-5
+
+
+@pytest.mark.parametrize("kind", ["silu", "gelu", "sigmoid", "tanh"])
+async def test_activations_stay_finite_far_from_zero(device, kind):
+    net = Net()
+    x = net.input(201)
+    graph = net.ending_in(net.activation(net.scale(net.multiply(net.multiply(x, x), x), 8.0), kind))
+    assert await relative_error(device, graph, ragged_steps((4,)), FOR_GPUS) < 1e-5

@@ -1,0 +1,156 @@
+"""Runs small graphs on WebGPU and on NumPy, to compare them. It needs no pytest, so the page can import it too."""
+
+import dataclasses
+import zlib
+
+import gguf
+import numpy as np
+
+from shaderlm.backends.numpy.backend import NumpyBackend
+from shaderlm.backends.webgpu.adapters import find_adapters
+from shaderlm.backends.webgpu.backend import WebGpuBackend
+from shaderlm.backends.webgpu.device import DEFAULT_BINDING_BYTES
+from shaderlm.backends.webgpu.pace import Pace
+from shaderlm.backends.webgpu.shapes import ROLES, baseline_shapes
+from shaderlm.backends.webgpu.tuner import untuned
+from shaderlm.backends.webgpu.weights import upload_weights
+from shaderlm.graph.builder import GraphBuilder
+from shaderlm.graph.ops import KeyValueCache
+from shaderlm.graph.rotary import Rotary
+from shaderlm.graph.step import MAX_OUTPUTS, PAGE_TOKENS, Segment, Step
+from shaderlm.progress import ignore_progress
+from shaderlm.weights.model_file import TensorInfo
+from shaderlm.weights.source import MemorySource
+
+VOCAB = 53
+FOR_GPUS, FOR_CPUS = baseline_shapes(software=False), baseline_shapes(software=True)
+
+
+async def open_device(features=(), binding_bytes=DEFAULT_BINDING_BYTES):
+    """A device with WebGPU's default limits and, of `features`, those that the adapter has."""
+    adapter = (await find_adapters())[0]
+    granted = adapter.report.features & frozenset(features)
+    return await adapter.open(dataclasses.replace(adapter.report, features=granted, binding_bytes=binding_bytes))
+
+
+def with_product(shape):
+    return dataclasses.replace(FOR_GPUS, products=dict.fromkeys(ROLES, shape))
+
+
+def tensor_of(name, kind, shape, rows):
+    return TensorInfo(name, kind, shape, rows[0].nbytes, MemorySource(name, rows.tobytes()), 0)
+
+
+def floats(name, values):
+    values = np.asarray(values, np.float32)
+    return tensor_of(name, "F32", values.shape, values.reshape(-1, values.shape[-1]))
+
+
+def random_tensor(name, kind, *shape, size=None):
+    """Random weights of about this size. A quantized type gets random bytes, so that every bit of it matters."""
+    rng = np.random.RandomState(zlib.crc32(name.encode()))
+    size, rows = size or shape[-1] ** -0.5, int(np.prod(shape[:-1]))
+    ggml_type = gguf.GGMLQuantizationType[kind]
+    block, block_bytes = gguf.GGML_QUANT_SIZES[ggml_type]
+    if block == 1:
+        values = rng.normal(0, size, (rows, shape[-1])).astype(np.float32)
+        return tensor_of(name, kind, shape, gguf.quants.quantize(values, ggml_type))
+    blocks = rng.randint(0, 256, (4096, block_bytes)).astype(np.uint8)
+    with np.errstate(all="ignore"):
+        sizes = np.nan_to_num(gguf.quants.dequantize(blocks, ggml_type), nan=np.inf).astype(np.float64)
+        distance = np.abs(np.log(np.sqrt(np.square(sizes).mean(axis=1)) / size))
+    chosen = rng.choice(np.argsort(distance)[:64], rows * shape[-1] // block)
+    return tensor_of(name, kind, shape, blocks[chosen].reshape(rows, -1))
+
+
+class Net(GraphBuilder):
+    """Makes up a tensor for each layer that is asked for."""
+
+    count = 0
+
+    def tensor(self, kind, *shape, size=None):
+        self.count += 1
+        return random_tensor(f"tensor{self.count}", kind, *shape, size=size)
+
+    def input(self, width, kind="F32"):
+        return self.embed(self.tensor(kind, VOCAB, width, size=1.0))
+
+    def weights(self, width):
+        return self.vector(self.tensor("F32", width, size=1.0))
+
+    def dense(self, x, width, kind="F32"):
+        return self.linear(x, self.tensor(kind, width, x.width))
+
+    def norm(self, x, group=None):
+        return self.multiply(self.rms_norm(x, 1e-5, group), self.weights(group or x.width))
+
+    def ending_in(self, x):
+        self.output_rows(x)
+        return self.finish()
+
+
+def gated_graph(width, hidden, kinds):
+    """A norm, a gated pair of products with a bias, and a product that adds to its residual in place."""
+    net = Net()
+    x = net.input(width)
+    normed = net.norm(x)
+    gate = net.activation(net.add(net.dense(normed, hidden, kinds[0]), net.weights(hidden)), "silu")
+    gated = net.multiply(gate, net.dense(normed, hidden, kinds[1]))
+    return net.ending_in(net.add(x, net.dense(gated, width, kinds[2])))
+
+
+def attention_graph(heads, cache_heads, head_size, window=None, head_norms=False):
+    net = Net()
+    x, cache = net.input(24), KeyValueCache(0, cache_heads, head_size)
+    rotary = Rotary(head_size, head_size - 4, 100.0, split_halves=head_norms or cache_heads > 1)
+    queries, keys = net.dense(x, heads * head_size), net.dense(x, cache.width)
+    if head_norms:
+        queries, keys = net.norm(queries, head_size), net.norm(keys, head_size)
+    queries = net.rope(queries, rotary)
+    net.store(cache, net.rope(keys, rotary), net.dense(x, cache.width))
+    return net.ending_in(net.attention(queries, cache, head_size**-0.5, window))
+
+
+def ragged_steps(*lengths):
+    """Each argument is one step, and lists how many tokens each sequence adds in it."""
+    rng = np.random.RandomState(1)
+    sequences = max(map(len, lengths))
+    pages = max(map(sum, zip(*(step + (0,) * sequences for step in lengths), strict=False))) // PAGE_TOKENS + 1
+    tables = rng.permutation(sequences * pages).reshape(sequences, pages).tolist()
+    starts, steps = [0] * sequences, []
+    for counts in lengths:
+        segments = []
+        for index, count in enumerate(counts):
+            if count:
+                tokens, outputs = rng.randint(0, VOCAB, count).tolist(), min(count, MAX_OUTPUTS // len(counts))
+                segments.append(Segment(tokens, starts[index], tables[index], outputs))
+            starts[index] += count
+        steps.append(Step(segments))
+    return steps
+
+
+async def on_device(device, graph, shapes, cache_type="f16"):
+    weights, tuning = await upload_weights(device, graph, ignore_progress), untuned(shapes)
+    return WebGpuBackend(device, graph, weights, shapes, cache_type, Pace(graph, tuning.costs, 0.0))
+
+
+async def on_numpy(graph, cache_type="f16"):
+    return await NumpyBackend(graph, cache_type).load()
+
+
+async def outputs_of(backend, steps):
+    await backend.reserve(1 + max(max(segment.pages) for step in steps for segment in step.segments))
+    rows = []
+    for step in steps:
+        await (await backend.submit(step))
+        rows.append(await backend.read_outputs(len(step.output_rows())))
+    return np.concatenate(rows)
+
+
+async def relative_error(device, graph, steps, shapes, cache_type="f16"):
+    """The largest difference between the back ends, as a share of the largest value. NaN if either has one."""
+    expected = await outputs_of(await on_numpy(graph, cache_type), steps)
+    before = device.counters.dispatches
+    found = await outputs_of(await on_device(device, graph, shapes, cache_type), steps)
+    assert device.counters.dispatches > before
+    return float(np.abs(found - expected).max() / np.abs(expected).max())
