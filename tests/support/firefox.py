@@ -20,10 +20,7 @@ PREFERENCES = {
     "network.connectivity-service.enabled": False,
 }
 START_SECONDS = 120
-CALL = """
-const [argument, done] = arguments;
-Promise.resolve().then(() => (%s)(argument)).then((value) => done({ value }), (error) => done({ error: `${error}` }));
-"""
+SCRIPT_SECONDS = 3600  # with no limit at all, Marionette returns null in place of a promise's result
 
 
 def find_firefox():
@@ -34,17 +31,15 @@ class FirefoxTab:
     def __init__(self, connection):
         self._stream = connection.makefile("rwb")
         self._receive()
-        self._call("WebDriver:NewSession", timeouts={"script": None})
+        self._call("WebDriver:NewSession", timeouts={"script": SCRIPT_SECONDS * 1000})
 
     def goto(self, url):
         self._call("WebDriver:Navigate", url=url)
 
     def evaluate(self, function, argument=None):
         """Call a JavaScript function, given as source, in the page, and await its result."""
-        result = self._call("WebDriver:ExecuteAsyncScript", script=CALL % function, args=[argument])["value"]
-        if "error" in result:
-            raise RuntimeError(result["error"])
-        return result.get("value")
+        script = f"return ({function})(arguments[0]);"
+        return self._call("WebDriver:ExecuteScript", script=script, args=[argument])["value"]
 
     def screenshot(self):
         return base64.b64decode(self._call("WebDriver:TakeScreenshot", full=False)["value"])
