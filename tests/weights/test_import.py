@@ -158,7 +158,8 @@ async def test_context_stops_at_a_sliding_window(mistral):
         ({"hidden_size": "64"}, "hidden_size must be a positive integer"),
         ({"hidden_size": 32}, "does not fit"),
         ({"head_dim": 48}, "does not fit"),
-        ({"num_hidden_layers": 10**9}, "incomplete: .* blk.2.attn_norm.weight"),
+        ({"num_hidden_layers": 10**9}, "1,000,000,000 layers; the limit is"),
+        ({"num_hidden_layers": 3}, "incomplete: .* layers.2.input_layernorm.weight"),
         ({"num_hidden_layers": 1}, "'model.layers.1.* has no place for"),
     ],
 )

@@ -12,49 +12,59 @@ from shaderlm.weights.store import convert
 from tests.support.llama_logits import llama_logits
 from tests.support.logits import all_logits
 from tests.support.models import llama_tool, smollm2_folder, smollm2_gguf
-from tests.support.random_models import CONFIGS, FIXTURES, log_softmax, write_random_model
+from tests.support.random_configs import CONFIGS, CONTEXT
+from tests.support.random_gguf import random_gguf, recording
+from tests.support.random_models import log_softmax, write_random_model
 
 # The keys and values are cached as f16, by us and by llama.cpp. Transformers keeps them as f32.
 TOLERANCE = 0.02
+RUNNING = ["llama", "mistral", "qwen2", "qwen3"]
+each_family = pytest.mark.parametrize("family", CONFIGS)
 
 
-@pytest.fixture(scope="module", params=CONFIGS)
-async def imported(request, tmp_path_factory):
-    family, scratch = request.param, tmp_path_factory.mktemp("imported")
-    files = list(write_random_model(scratch / family, family).iterdir())
-    await convert(files, scratch / "model.gguf", name=family, quantize="none", on_progress=ignore_progress)
-    return scratch / "model.gguf", dict(np.load(FIXTURES / f"{family}.npz"))
+def llama_tolerance(family):
+    return 0.1 if family == "gpt_oss_mxfp4" else TOLERANCE  # beside quantized weights it rounds activations to 8 bits
 
 
 @pytest.mark.parametrize("device", ["cpu", "gpu"])
-async def test_logprobs_are_those_of_transformers(imported, device):
-    path, recorded = imported
-    file = await open_model(path)
-    logits = await all_logits(file, recorded["tokens"].tolist(), device, chunks=[19, 1, 1, 1, 1, 5])
+@pytest.mark.parametrize("family", RUNNING)
+async def test_logprobs_are_those_of_transformers(family, device):
+    recorded, file = recording(family), await open_model(await random_gguf(family))
+    logits = await all_logits(file, recorded["tokens"].tolist(), device, chunks=[19, 1, 1, 1, 1, 5], ctx_size=CONTEXT)
     file.close()
     np.testing.assert_allclose(log_softmax(logits)[:, recorded["columns"]], recorded["transformers"], atol=TOLERANCE)
 
 
-async def test_tokens_are_those_of_the_folders_own_tokenizer(imported):
-    path, recorded = imported
-    file = await open_model(path)
+@each_family
+async def test_tokens_are_those_of_the_folders_own_tokenizer(family):
+    recorded, file = recording(family), await open_model(await random_gguf(family))
     file.close()
     tokenizer = load_tokenizer(file.metadata, file.name)
     assert tokenizer.with_bos(tokenizer.encode(str(recorded["prompt"]), special=False)) == recorded["tokens"].tolist()
 
 
-def test_llama_cpp_agreed_on_these_very_bytes(imported):
-    path, recorded = imported
+@each_family
+async def test_llama_cpp_agreed_on_these_very_bytes(family):
+    recorded, path = recording(family), await random_gguf(family)
     assert hashlib.sha256(path.read_bytes()).hexdigest() == recorded["gguf_sha256"], "record the fixtures again"
     assert recorded["llama_cpp_tokens"].tolist() == recorded["tokens"].tolist()
-    np.testing.assert_allclose(recorded["llama_cpp"], recorded["transformers"][-1], atol=TOLERANCE)
+    np.testing.assert_allclose(recorded["llama_cpp"], recorded["transformers"][-1], atol=llama_tolerance(family))
 
 
-def test_llama_cpp_runs_the_import(imported):
-    path, recorded = imported
-    tokens, logits = llama_logits(llama_tool("llama-debug"), path, str(recorded["prompt"]))
+@each_family
+async def test_llama_cpp_runs_the_import(family):
+    recorded, path = recording(family), await random_gguf(family)
+    tokens, logits = llama_logits(llama_tool("llama-debug"), path, str(recorded["prompt"]), CONTEXT)
     assert tokens == recorded["tokens"].tolist()
-    np.testing.assert_allclose(log_softmax(logits)[recorded["columns"]], recorded["transformers"][-1], atol=0.03)
+    logprobs = log_softmax(logits)[recorded["columns"]]
+    np.testing.assert_allclose(logprobs, recorded["transformers"][-1], atol=llama_tolerance(family))
+
+
+@each_family
+async def test_llama_cpp_runs_the_quantized_import(family):
+    recorded, path = recording(family), await random_gguf(family, "q8_0")
+    _, logits = llama_logits(llama_tool("llama-debug"), path, str(recorded["prompt"]), CONTEXT)
+    assert np.corrcoef(logits[recorded["columns"]], recorded["transformers"][-1])[0, 1] > 0.98
 
 
 @pytest.mark.parametrize("quantize", ["q8_0", "q4_0"])
@@ -83,14 +93,17 @@ class Hashed:
     async def write(self, data):
         self.digest.update(data)
 
-sources = [FileSource(path) for path in pathlib.Path("/import").iterdir()]
+sources = [FileSource(path) for path in pathlib.Path("/import", family).iterdir()]
 await import_safetensors(sources, Hashed(), name="m", quantize="q4_0")
 Hashed.digest.hexdigest()
 """
 
 
-async def test_page_writes_the_same_bytes(in_chromium, tmp_path):
-    files = list(write_random_model(tmp_path / "m", "llama").iterdir())
+@pytest.mark.parametrize("family", ["llama", "qwen35moe", "gpt_oss_mxfp4", "minimax_m2"])
+async def test_page_writes_the_same_bytes(in_chromium, tmp_path, family):
+    files = list(write_random_model(tmp_path / "m", family).iterdir())
     await convert(files, tmp_path / "m.gguf", name="m", quantize="q4_0", on_progress=ignore_progress)
-    in_page = in_chromium.run(IMPORT_IN_PAGE, files={f"/import/{path.name}": path for path in files})
+    in_page = in_chromium.run(
+        IMPORT_IN_PAGE, files={f"/import/{family}/{path.name}": path for path in files}, family=family
+    )
     assert in_page == hashlib.sha256((tmp_path / "m.gguf").read_bytes()).hexdigest()

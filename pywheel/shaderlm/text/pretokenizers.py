@@ -76,7 +76,9 @@ _FAMILIES = {
     ("default",): PreTokenizer((r"[\p{P}$+<=>^~|]+", _GPT2, r"[\p{N}]+", "[0-9]{3}")),
     ("gpt-2", "phi-2"): PreTokenizer((_GPT2,)),
     ("smollm", "starcoder", "refact", "command-r"): PreTokenizer((r"[\p{N}]", _GPT2)),
-    ("llama-bpe", "llama3", "llama-v3", "falcon3"): PreTokenizer((_by_word(3),), whole_words=True, adds_bos=True),
+    ("llama-bpe", "llama3", "llama-v3", "falcon3", "pixtral"): PreTokenizer(
+        (_by_word(3),), whole_words=True, adds_bos=True
+    ),
     ("smaug-bpe", "dbrx"): PreTokenizer((_by_word(3),)),
     ("qwen2", "deepseek-r1-qwen"): PreTokenizer((_by_word(1),)),
     ("qwen35",): PreTokenizer((_by_word(1, r"\p{L}\p{M}"),)),

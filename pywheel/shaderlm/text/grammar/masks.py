@@ -98,7 +98,7 @@ class GrammarMasks:
         data, lengths = self._pieces
         shifts = np.zeros(len(lengths), np.uint16)
         shifts[list(self._tokenizer.control_tokens)] = CONTROL
-        symbols, stops = np.frombuffer(data, np.uint8) + np.repeat(shifts, lengths), np.cumsum(lengths)
+        symbols, stops = np.repeat(shifts, lengths) + np.frombuffer(data, np.uint8), np.cumsum(lengths)
         usable = lengths > 0
         usable[list(self._end_tokens)] = False
         tokens = usable.nonzero()[0]

@@ -8,10 +8,12 @@ from shaderlm.errors import ModelError
 from shaderlm.progress import OnProgress, Progress, ignore_progress
 from shaderlm.weights.gguf_writer import encode_header, padding, tensor_bytes
 from shaderlm.weights.importer.config import Config
-from shaderlm.weights.importer.families import Family, find_family
+from shaderlm.weights.importer.families import find_family
+from shaderlm.weights.importer.families.parts import EMBEDDING, Family
 from shaderlm.weights.importer.folder import Folder
 from shaderlm.weights.importer.safetensors import read_tensors
-from shaderlm.weights.importer.tensors import EMBEDDING, plan_tensors
+from shaderlm.weights.importer.scope import Scope, text_tensors
+from shaderlm.weights.importer.tensors import plan_tensors
 from shaderlm.weights.importer.text_settings import text_metadata
 from shaderlm.weights.source import ByteSource
 
@@ -27,7 +29,7 @@ class Sink(Protocol):
 
 async def check_importable(sources: Sequence[ByteSource], *, name: str) -> None:
     """Refuse a model from its config.json alone, before its weights are downloaded."""
-    config, family = await _read_config(Folder(name, sources))
+    family, config = await _read_config(Folder(name, sources))
     family.metadata(config)
 
 
@@ -43,10 +45,12 @@ async def import_safetensors(
     if quantize not in QUANTIZATIONS:
         raise ModelError(f"Cannot quantize {name} to {quantize}. Choose one of: {', '.join(QUANTIZATIONS)}.")
     folder = Folder(name, sources)
-    config, family = await _read_config(folder)
+    family, config = await _read_config(folder)
     shape = family.metadata(config)
-    tensors = await plan_tensors(await read_tensors(folder), family, config, quantize, name)
-    shape["vocab_size"] = tensors[EMBEDDING].stored.rows
+    model = Scope(config, name, text_tensors(await read_tensors(folder)), shape)
+    family.tensors(model)
+    tensors = await plan_tensors(model, quantize)
+    shape["vocab_size"] = tensors[EMBEDDING].values.rows
     metadata: dict[str, Any] = {
         "general.architecture": family.architecture,
         "general.name": name.replace("\\", "/").rstrip("/").rpartition("/")[2],
@@ -56,19 +60,18 @@ async def import_safetensors(
         **{f"{family.architecture}.{key}": value for key, value in shape.items()},
         **await text_metadata(folder, config, shape["vocab_size"]),
     }
-    entries = [(tensor.name, tensor.type, tensor.stored.shape) for tensor in tensors.values()]
+    entries = [(key, tensor.type, tensor.values.shape) for key, tensor in tensors.items()]
     await sink.write(encode_header(metadata, entries))
     done, total = 0, sum(tensor_bytes(kind, extents) for _, kind, extents in entries)
     for tensor in tensors.values():
-        async for chunk in tensor.chunks(config):
+        async for chunk in tensor.chunks():
             await sink.write(chunk)
             done += len(chunk)
             on_progress(Progress("import", name, done, total))
             await asyncio.sleep(0)  # lets a cancellation in, and a server answer meanwhile
-        if gap := padding(tensor_bytes(tensor.type, tensor.stored.shape)):
+        if gap := padding(tensor_bytes(tensor.type, tensor.values.shape)):
             await sink.write(gap)
 
 
-async def _read_config(folder: Folder) -> tuple[Config, Family]:
-    config = Config(folder["config.json"].name, await folder.json("config.json"))
-    return config, find_family(config)
+async def _read_config(folder: Folder) -> tuple[Family, Config]:
+    return find_family(Config(folder["config.json"].name, await folder.json("config.json")))

@@ -10,7 +10,13 @@ _UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]
 _GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 _LLAMA3 = rf"{_CONTRACTIONS}|{_LEAD}\p{{L}}+|\p{{N}}{{1,3}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{_SPACES}"
 _QWEN2 = _LLAMA3.replace("{1,3}", "")
-_TEKKEN = rf"{_LEAD}{_UPPER}*{_LOWER}+|{_LEAD}{_UPPER}+{_LOWER}*|\p{{N}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{_SPACES}"
+_QWEN35 = _QWEN2.replace(r"\p{L}+", r"[\p{L}\p{M}]+").replace(r"[^\s\p{L}", r"[^\s\p{L}\p{M}")
+
+
+def _by_case(suffix: str, number: str) -> str:
+    words = f"{_LEAD}{_UPPER}*{_LOWER}+{suffix}|{_LEAD}{_UPPER}+{_LOWER}*{suffix}"
+    return rf"{words}|{number}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{_SPACES}"
+
 
 # By the patterns that split the text, one after another.
 _NAMES: dict[tuple[str, ...], str] = {
@@ -18,7 +24,9 @@ _NAMES: dict[tuple[str, ...], str] = {
     (r"\p{N}", _GPT2): "smollm",
     (_LLAMA3,): "llama-bpe",
     (_QWEN2,): "qwen2",
-    (_TEKKEN,): "tekken",
+    (_QWEN35,): "qwen35",
+    (_by_case("", r"\p{N}"),): "tekken",
+    (_by_case(f"{_CONTRACTIONS}?", r"\p{N}{1,3}"),): "gpt-4o",
 }
 
 

@@ -2,18 +2,13 @@
 
 import math
 
-import numpy as np
-from numpy.typing import NDArray
-
 from shaderlm import limits
 from shaderlm.errors import ModelError
 from shaderlm.weights.importer.folder import SHARD_INDEX, Folder, parse_json, reading, weight_files
+from shaderlm.weights.importer.stored_types import ITEM_BYTES
 from shaderlm.weights.model_file import TensorInfo
 from shaderlm.weights.sniff import wrong_kind
 from shaderlm.weights.source import ByteSource, truncated
-
-# safetensors and GGML have the same names for these.
-FLOAT_BYTES = {"F32": 4, "F16": 2, "BF16": 2}
 
 
 async def read_tensors(folder: Folder) -> dict[str, TensorInfo]:
@@ -54,18 +49,8 @@ def _tensor(source: ByteSource, name: str, dtype: str, shape: list[int], extent:
     start, stop = extent
     if len(shape) > limits.MAX_TENSOR_AXES or not all(type(n) is int and n >= 0 for n in [*shape, start, stop]):
         raise ValueError(f"{name[:80]!r} has an impossible shape or offset")
-    item_bytes = FLOAT_BYTES.get(dtype, 0)  # other types are refused only if the import needs the tensor
+    item_bytes = ITEM_BYTES.get(dtype, 0)  # other types are refused only if the import needs the tensor
     if item_bytes and math.prod(shape) * item_bytes != stop - start:
         raise ValueError(f"the shape of {name[:80]!r} does not match its size")
     shape = shape or [1]
     return TensorInfo(name, dtype, tuple(shape), shape[-1] * item_bytes, source, start)
-
-
-async def read_floats(tensor: TensorInfo, start: int, stop: int) -> NDArray[np.float32]:
-    data = await tensor.read_rows(start, stop)
-    values: NDArray[np.float32]
-    if tensor.type == "BF16":
-        values = np.left_shift(np.frombuffer(data, "<u2"), 16, dtype=np.uint32).view(np.float32)
-    else:
-        values = np.frombuffer(data, f"<f{FLOAT_BYTES[tensor.type]}").astype(np.float32, copy=False)
-    return values.reshape(-1, tensor.shape[-1]) if len(tensor.shape) > 1 else values

@@ -60,6 +60,8 @@ async def _read_tokenizer_json(folder: Folder, vocabulary: Vocabulary) -> None:
                 await _read_sentencepiece(folder, vocabulary)
             else:
                 _fill_pieces_from_merges(model, merges, vocabulary)
+                if _is_gemmas(tokenizer):
+                    vocabulary.keys |= {"model": "gemma4", "pre": "gemma4", "merges": _joined(merges)}
             vocabulary.keys["add_space_prefix"] = _adds_space(tokenizer)
         for added in tokenizer.get("added_tokens") or []:
             _add(vocabulary, added["id"], added["content"], added.get("special", False))
@@ -73,10 +75,20 @@ def _fill_byte_level(name: str, tokenizer: dict[str, Any], merges: list[list[str
     pre_tokenizer = pre_tokenizer_name(tokenizer.get("pre_tokenizer"))
     if not pre_tokenizer:
         raise ModelError(f"{name} splits text with an unsupported pre-tokenizer.")
+    if pre_tokenizer == "llama-bpe" and not tokenizer["model"].get("ignore_merges"):
+        pre_tokenizer = "dbrx"  # the same cuts, but no word is looked up whole
     for text, token in tokenizer["model"]["vocab"].items():
         vocabulary.put(token, text, NORMAL)
-    joined = [f"{left} {right}" for left, right in merges]
-    vocabulary.keys |= {"model": "gpt2", "pre": pre_tokenizer, "merges": joined}
+    vocabulary.keys |= {"model": "gpt2", "pre": pre_tokenizer, "merges": _joined(merges)}
+
+
+def _joined(merges: list[list[str]]) -> list[str]:
+    return [f"{left} {right}" for left, right in merges]
+
+
+def _is_gemmas(tokenizer: dict[str, Any]) -> bool:
+    """Of the tokenizers that merge characters, only Gemma's cuts at spaces and adds none."""
+    return [step["type"] for step in steps(tokenizer.get("pre_tokenizer"))] == ["Split"] and not _adds_space(tokenizer)
 
 
 def _fill_pieces_from_merges(model: dict[str, Any], merges: list[list[str]], vocabulary: Vocabulary) -> None:
