@@ -6,6 +6,7 @@ it is aligned. No value changes. `wgsl/formats/` holds the matching description 
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
 
 import numpy as np
@@ -30,8 +31,22 @@ class Format:
     def blocks_per_row(self, width: int) -> int:
         return -(-width // self.block)
 
+    @cached_property
+    def codebook(self) -> NDArray[np.int8]:
+        """The values that an IQ type's codes stand for, taken from GGML's reference code. Other types have none."""
+        if not self.name.startswith("IQ"):
+            return np.zeros(0, np.int8)
+        import gguf
+
+        if self.name.startswith("IQ4"):
+            values, codes = np.array(gguf.quants.IQ4_NL.kvalues), np.arange(256)
+            return np.column_stack([values[codes % 16], 0 * codes, values[codes // 16], 0 * codes]).astype(np.int8)
+        reference = getattr(gguf.quants, self.name)
+        reference.init_grid()
+        return np.asarray(reference.grid, np.int8)
+
     def plane_offsets(self, rows: int, width: int) -> tuple[int, ...]:
-        """Where each plane starts, in bytes, and lastly where they end."""
+        """Where each plane starts, in bytes, and lastly where they end and the codebook starts."""
         blocks = rows * self.blocks_per_row(width)
         sizes = (-(-blocks * size // PLANE_ALIGNMENT) * PLANE_ALIGNMENT for _, size in self.fields)
         return tuple(accumulate(sizes, initial=0))
@@ -61,9 +76,19 @@ FORMATS = dict(
         _format("Q4_1", 32, scale_and_offset=4, quants=16),
         _format("Q5_0", 32, scale=2, high_bits=4, quants=16),
         _format("Q5_1", 32, scale_and_offset=4, high_bits=4, quants=16),
+        _format("Q2_K", 256, run_scales=16, quants=64, scale_and_offset=4),
+        _format("Q3_K", 256, high_bits=32, quants=64, run_scales=12, scale=2),
         _format("Q4_K", 256, scales=16, quants=128),
         _format("Q5_K", 256, scales=16, high_bits=32, quants=128),
         _format("Q6_K", 256, quants=128, high_bits=64, run_scales=16, scale=2),
+        _format("MXFP4", 32, exponent=1, quants=16),
+        _format("IQ4_NL", 32, scale=2, quants=16),
+        _format("IQ4_XS", 256, scale_and_high_bits=4, unit_scales=4, quants=128),
+        _format("IQ2_XXS", 256, scale=2, quants=64),
+        _format("IQ2_XS", 256, scale=2, quants=64, run_scales=8),
+        _format("IQ2_S", 256, scale=2, quants=32, signs=32, high_bits=8, run_scales=8),
+        _format("IQ3_XXS", 256, scale=2, quants=64, signs=32),
+        _format("IQ3_S", 256, scale=2, quants=64, high_bits=8, signs=32, unit_scales=4),
     ]
 )
 

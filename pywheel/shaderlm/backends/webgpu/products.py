@@ -40,7 +40,8 @@ class Product:
 
 def _bind_matrix(builder: LaunchBuilder, tensor: TensorInfo, part: Part, index: int) -> Matrix:
     name = builder.bind(f"weights{index}", part.buffer, "read", "vec4u")
-    planes = tuple(zip((field for field, _ in FORMATS[tensor.type].fields), part.planes, strict=True))
+    fields = (field for field, _ in FORMATS[tensor.type].fields)
+    planes = (*zip(fields, part.planes, strict=True), ("codebook", part.codebook))
     return Matrix(name, tensor.type.lower(), planes, part.first_row, part.rows, ceil_div(tensor.shape[-1], UNIT))
 
 

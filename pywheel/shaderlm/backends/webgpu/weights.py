@@ -27,6 +27,7 @@ class Part:
     first_row: int
     rows: int
     planes: tuple[int, ...]  # offsets in bytes
+    codebook: int
 
 
 @dataclass
@@ -72,15 +73,16 @@ async def _upload_vector(device: Device, tensor: TensorInfo) -> Buffer:
 
 async def _allocate(device: Device, tensor: TensorInfo) -> list[Part]:
     layout, width = FORMATS[tensor.type], tensor.shape[-1]
-    room = device.report.binding_bytes - PLANE_ALIGNMENT * len(layout.fields)
+    room = device.report.binding_bytes - PLANE_ALIGNMENT * len(layout.fields) - layout.codebook.nbytes
     most_rows = room // (layout.blocks_per_row(width) * layout.block_bytes) // ROW_ALIGNMENT * ROW_ALIGNMENT
     if most_rows < 1:
         raise DeviceError(f"The rows of {tensor.name} are too long for this device.")
     parts = []
     for first_row in range(0, tensor.rows, most_rows):
         rows = min(most_rows, tensor.rows - first_row)
-        *planes, size = layout.plane_offsets(rows, width)
-        parts.append(Part(await device.allocate(size), first_row, rows, tuple(planes)))
+        *planes, end = layout.plane_offsets(rows, width)
+        parts.append(Part(await device.allocate(end + layout.codebook.nbytes), first_row, rows, tuple(planes), end))
+        device.write(parts[-1].buffer, end, layout.codebook)
     return parts
 
 
