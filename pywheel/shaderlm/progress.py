@@ -7,9 +7,9 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Progress:
-    """`done` and `total` count bytes, except while tuning, where they count kernels."""
+    """`done` and `total` count bytes, but kernels while tuning, and runs while measuring."""
 
-    stage: Literal["download", "import", "load", "tune"]
+    stage: Literal["download", "import", "load", "tune", "measure"]
     name: str
     done: int
     total: int

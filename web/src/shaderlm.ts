@@ -27,7 +27,9 @@ export const createEngine: typeof Public.createEngine = async ({
   const connection = new Connection(new URL("worker.js", `${import.meta.url}`));
   try {
     const init = { method: "POST", body: JSON.stringify(request), signal };
-    await followJob(await connection.fetch("/app/load", init, files), onProgress);
+    await followJob(await connection.fetch("/app/load", init, files), (progress) =>
+      onProgress(progress as Public.Progress),
+    );
   } catch (error) {
     connection.close();
     throw error;

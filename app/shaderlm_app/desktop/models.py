@@ -2,20 +2,25 @@
 
 import asyncio
 import contextlib
+import functools
 import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import psutil
 
 import shaderlm
+from shaderlm.engine.bench import Workload, bench
 from shaderlm.engine.devices import probe_adapters
 from shaderlm.engine.footprint import memory_needed
+from shaderlm.engine.options import EngineOptions
+from shaderlm.engine.synthetic import synthetic_source
 from shaderlm.errors import ModelError, OutOfMemoryError
 from shaderlm.home import data_home
-from shaderlm.progress import OnProgress
+from shaderlm.progress import OnProgress, Progress
+from shaderlm.weights.gguf_reader import open_gguf
 from shaderlm.weights.model_file import ModelFile
 from shaderlm.weights.resolve import local_path, open_model
 from shaderlm.weights.store import list_models, remove
@@ -41,6 +46,7 @@ class LoadRequest:
     device: str = "auto"
     ctx_size: int | None = None
     force: bool = False
+    bench: Workload | None = None  # measure the model, in place of serving it
 
 
 async def describe_device(choice: str) -> Json:
@@ -108,7 +114,7 @@ class Models:
     async def switch(self, request: LoadRequest) -> Job:
         async with self._switching:
             await self.cancel()
-            self.job = Job(request.model, lambda on_progress: self._load(request, on_progress))
+            self.job = Job(request.model, functools.partial(self._bench if request.bench else self._load, request))
             return self.job
 
     async def remove(self, name: str) -> None:
@@ -120,10 +126,25 @@ class Models:
         self._loaded = None
         await self._holder.swap(None)
 
-    async def _load(self, request: LoadRequest, on_progress: OnProgress) -> str:
+    def _options_for(self, request: LoadRequest, on_progress: OnProgress) -> Json:
         options = {**self._options, "on_progress": on_progress}
         options |= {"device": request.device} if request.device != "auto" else {}
-        options |= {"ctx_size": request.ctx_size} if request.ctx_size else {}
+        return options | ({"ctx_size": request.ctx_size} if request.ctx_size else {})
+
+    async def _bench(self, request: LoadRequest, on_progress: OnProgress) -> Json:
+        def on_run(done: int, total: int) -> None:
+            on_progress(Progress("measure", request.model, done, total))
+
+        assert request.bench
+        options, random = self._options_for(request, on_progress), synthetic_source(request.model)
+        file = await open_gguf([random]) if random else (await _open(request, options))[1]
+        with contextlib.closing(file):
+            await self._unload()
+            device = EngineOptions(options.get("device", "auto"))
+            return asdict(await bench(file, device, request.bench, on_progress=on_progress, on_run=on_run))
+
+    async def _load(self, request: LoadRequest, on_progress: OnProgress) -> str:
+        options = self._options_for(request, on_progress)
         name, file = await _open(request, options)
         # The old model answers until the new one is on disk and known to be sound. Two seldom fit at once.
         with contextlib.ExitStack() as stack:

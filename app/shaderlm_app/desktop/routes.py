@@ -13,6 +13,7 @@ from starlette.responses import HTMLResponse, Response, StreamingResponse
 from starlette.routing import BaseRoute, Mount, Route, Router
 from starlette.staticfiles import StaticFiles
 
+from shaderlm.engine.bench import Workload
 from shaderlm.errors import RequestError, ShaderLMError
 from shaderlm.limits import MAX_CHAT_BYTES
 from shaderlm_app.desktop import uploads
@@ -26,6 +27,7 @@ _Shape = dict[str, type | tuple[type, ...]]
 _CHAT: _Shape = {"title": str, "updated": _NUMBER, "messages": list}
 _MESSAGE: _Shape = {"id": str, "created": _NUMBER, "content": str}
 _LOAD: _Shape = {"model": str, "upload": str, "device": str, "ctx_size": (int, type(None)), "force": bool}
+_WORKLOAD: _Shape = dict.fromkeys(("prompt_tokens", "decode_tokens", "depth", "runs"), int)
 
 
 def _json(value: object, status: int = 200) -> Response:
@@ -109,6 +111,9 @@ def model_routes(models: Models) -> list[BaseRoute]:
     async def load(request: Request) -> Response:
         body = {"model": ""} | await _body(request, _LOAD)
         fields: Json = {name: value for name, value in body.items() if name in _LOAD}
+        if "bench" in body:
+            workload = _checked(body["bench"], _WORKLOAD, whole=True)
+            fields["bench"] = Workload(**{name: workload[name] for name in _WORKLOAD})
         return _follow(await models.switch(LoadRequest(**fields)))
 
     async def follow(_: Request) -> Response:

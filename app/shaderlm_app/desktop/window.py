@@ -22,6 +22,8 @@ def show_window(url: str) -> bool:
         import webview
     except ImportError:
         return False
+    if hasattr(os, "geteuid") and os.geteuid() == 0:  # Qt's web view ends the process if root asks for its sandbox
+        os.environ.setdefault("QTWEBENGINE_DISABLE_SANDBOX", "1")
     logging.getLogger("pywebview").setLevel(logging.CRITICAL)  # it logs a traceback for each toolkit that it lacks
     webview.settings["ALLOW_DOWNLOADS"] = True  # exports
     webview.settings["ALLOW_FILE_URLS"] = False

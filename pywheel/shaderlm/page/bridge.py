@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import json
 import traceback
 from collections.abc import Awaitable, Callable, Iterator
@@ -12,11 +13,12 @@ from pyodide.ffi import create_proxy, to_js
 
 import shaderlm
 from shaderlm.api.routes import handle
-from shaderlm.engine.options import DeviceChoice
+from shaderlm.engine.options import DeviceChoice, EngineOptions
 from shaderlm.errors import ShaderLMError
 from shaderlm.page import models
 from shaderlm.page.sources import BlobSource
-from shaderlm.progress import OnProgress
+from shaderlm.progress import OnProgress, Progress
+from shaderlm.weights.gguf_reader import open_gguf
 
 
 def _plain(value: object) -> Any:
@@ -48,6 +50,7 @@ class Bridge:
             "check": models.check,
             "convert": models.convert,
             "load": self._load,
+            "bench": self._bench,
             "respond": self._respond,
         }
 
@@ -70,13 +73,31 @@ class Bridge:
             message = f"Internal error ({type(error).__name__}): {error}"
         return json.dumps({"error": {"message": message}})
 
-    async def _load(self, files: Any, device: DeviceChoice, ctx_size: int | None, on_progress: OnProgress) -> None:
-        # Two models seldom fit at once, so the old one goes first.
+    async def _unload(self) -> None:
+        """Two models seldom fit at once, so the old one goes first."""
         previous, self._engine = self._engine, None
         if previous:
             await previous.close()
+
+    async def _load(self, files: Any, device: DeviceChoice, ctx_size: int | None, on_progress: OnProgress) -> None:
+        await self._unload()
         sources = [BlobSource(file) for file in files]
         self._engine = await shaderlm.load(sources, device=device, ctx_size=ctx_size, on_progress=on_progress)
+
+    async def _bench(
+        self, model: str, files: Any, device: DeviceChoice, workload: dict[str, int], on_progress: OnProgress
+    ) -> dict[str, Any]:
+        from shaderlm.engine.bench import Workload, bench
+        from shaderlm.engine.synthetic import synthetic_source
+
+        def on_run(done: int, total: int) -> None:
+            on_progress(Progress("measure", model, done, total))
+
+        await self._unload()
+        random = synthetic_source(model)
+        file = await open_gguf([random] if random else [BlobSource(file) for file in files])
+        report = await bench(file, EngineOptions(device), Workload(**workload), on_progress=on_progress, on_run=on_run)
+        return dataclasses.asdict(report)
 
     async def _respond(self, method: str, path: str, headers: dict[str, str], body: Any, answer: Any) -> None:
         response = await handle(self._engine, method, path, headers, body.to_bytes())

@@ -42,10 +42,33 @@ export interface LoadRequest {
   /** Go on although the model seems too large for the memory or the storage. */
   force?: boolean;
   hub?: string;
+  /** Measure the model in place of serving it. The job's result is then a BenchReport. */
+  bench?: Workload;
+}
+
+export type Workload = Record<"prompt_tokens" | "decode_tokens" | "depth" | "runs", number>;
+
+export interface Speed {
+  tokens_per_second: number;
+  first_token_seconds: number;
+  step: { dispatches: number; host_seconds: number } | null;
+}
+
+/** The part of `shaderlm bench --json` that the app shows. */
+export interface BenchReport {
+  model: string;
+  device: string;
+  software: boolean;
+  workload: Workload;
+  load_seconds: number;
+  file_bytes: number;
+  memory_bytes: number;
+  prefill: Speed | null;
+  decode: Speed | null;
 }
 
 export interface Progress {
-  stage: "start" | "check" | "download" | "copy" | "import" | "load" | "tune";
+  stage: "start" | "check" | "download" | "copy" | "import" | "load" | "tune" | "measure";
   name: string;
   done: number;
   total: number;

@@ -43,6 +43,7 @@ export const withheld = signal<{ id: string; reason: "foreign" | "crashed" } | n
 
 let aborter = new AbortController();
 let settled: Promise<void> = Promise.resolve();
+let round = 0;
 let lastChoice: ModelChoice | null = null;
 
 export function nameOf(choice: ModelChoice): string {
@@ -110,15 +111,15 @@ async function upload(files: File[], signal: AbortSignal, onProgress: (progress:
   return batch;
 }
 
-type Begin = (signal: AbortSignal, onProgress: (progress: Progress) => void) => Promise<Response>;
+type Work = (signal: AbortSignal, onProgress: (progress: Progress) => void) => Promise<unknown>;
 
-async function track(choice: ModelChoice, begin: Begin, signal: AbortSignal): Promise<void> {
+async function track(choice: ModelChoice, work: Work): Promise<void> {
+  const { signal } = aborter;
   const onProgress = progressTracker(nameOf(choice));
   loadFailure.value = withheld.value = null;
   onProgress({ stage: "check", name: "", done: 0, total: 0 });
   try {
-    await followJob(await begin(signal, onProgress), onProgress);
-    lastChoice = choice;
+    await work(signal, onProgress);
   } catch (error) {
     // The desktop server carries on when a page goes away, so it must be told.
     if (signal.aborted) await send("DELETE", "/app/load").catch(report);
@@ -130,42 +131,61 @@ async function track(choice: ModelChoice, begin: Begin, signal: AbortSignal): Pr
 
 export const cancelLoad = () => aborter.abort();
 
-function replaceLoad(choice: ModelChoice, begin: Begin): void {
-  cancelLoad();
-  aborter = new AbortController();
-  const { signal } = aborter;
-  settled = settled.then(() => track(choice, begin, signal));
-}
-
-export function loadModel(choice: ModelChoice, force = false): void {
-  replaceLoad(choice, async (signal, onProgress) => {
-    const { device, ctx_size, hub } = preferences.value;
-    const source =
-      typeof choice === "string"
-        ? { model: choice }
-        : { model: nameOf(choice), upload: await upload(choice, signal, onProgress) };
-    return send(
-      "POST",
-      "/app/load",
-      { ...source, device, ctx_size, force, hub: hub || undefined } satisfies LoadRequest,
-      signal,
-    );
+/** The engine does one job with a model at a time. A new one cancels those before it, unless it is `queued`. */
+export function takeTurn(choice: ModelChoice, work: Work, queued = false): void {
+  if (!queued) {
+    cancelLoad();
+    round++;
+  }
+  const own = round;
+  settled = settled.then(() => {
+    if (own !== round) return;
+    aborter = new AbortController();
+    return track(choice, work);
   });
 }
 
+export async function requestLoad(
+  choice: ModelChoice,
+  extras: Pick<LoadRequest, "force" | "bench">,
+  signal: AbortSignal,
+  onProgress: (progress: Progress) => void,
+): Promise<Response> {
+  const { device, ctx_size, hub } = preferences.value;
+  const source =
+    typeof choice === "string"
+      ? { model: choice }
+      : { model: nameOf(choice), upload: await upload(choice, signal, onProgress) };
+  const request: LoadRequest = { ...source, ...extras, device, ctx_size, hub: hub || undefined };
+  return send("POST", "/app/load", request, signal);
+}
+
+export function loadModel(choice: ModelChoice, { force = false, queued = false } = {}): void {
+  const load: Work = async (signal, onProgress) => {
+    await followJob(await requestLoad(choice, { force }, signal, onProgress), onProgress);
+    lastChoice = choice;
+  };
+  takeTurn(choice, load, queued);
+}
+
 /** A model picked by the user outranks the one in the link, also after a reload. */
-export function chooseModel(choice: ModelChoice, force = false): void {
+export function chooseModel(choice: ModelChoice): void {
   const url = new URL(location.href);
   url.searchParams.delete("model");
   history.replaceState(null, "", url);
-  loadModel(choice, force);
+  loadModel(choice);
 }
 
-/** Loads the current model again, so that a new device or context size takes effect. */
+/** What would load the current model again. Files that were too large to store have no name that does. */
+export function currentChoice(): ModelChoice | null {
+  const { loaded = null, models } = library.value ?? {};
+  return loaded === null || models?.some(({ id }) => id === loaded) ? loaded : (lastChoice ?? loaded);
+}
+
+/** Makes a new device or context size take effect. */
 export function reloadModel(): void {
-  const { loaded, models } = library.value ?? {};
-  const choice = models?.some(({ id }) => id === loaded) ? loaded : (lastChoice ?? loaded);
-  if (choice) loadModel(choice, true);
+  const choice = currentChoice();
+  if (choice) loadModel(choice, { force: true });
 }
 
 export async function deleteModel(id: string): Promise<void> {
@@ -189,7 +209,9 @@ export async function modelWhenReady(signal: AbortSignal): Promise<LoadedModel> 
 async function loadFirstModel(): Promise<void> {
   await refreshModels();
   const { models, loaded, loading: underWay, last, crashed } = library.value as Library;
-  if (underWay) return replaceLoad(underWay, (signal) => send("GET", "/app/load", undefined, signal));
+  const follow: Work = async (signal, onProgress) =>
+    followJob(await send("GET", "/app/load", undefined, signal), onProgress);
+  if (underWay) return takeTurn(underWay, follow);
   const link = new URLSearchParams(location.search).get("model")?.trim();
   const wanted = link ? absoluteModelName(link) : (loaded ?? last ?? crashed[0]);
   if (!wanted || wanted === loaded) return;

@@ -4,6 +4,7 @@ import { useEffect } from "preact/hooks";
 import { chat, openId } from "../state/chats.ts";
 import { device, loading, model } from "../state/model.ts";
 import { dismiss, notices } from "../state/notices.ts";
+import { BenchmarkDialog } from "./BenchmarkDialog.tsx";
 import { Composer } from "./Composer.tsx";
 import { Conversation } from "./Conversation.tsx";
 import { IconButton, opens, panel } from "./controls.tsx";
@@ -96,6 +97,7 @@ export function App() {
       </main>
       {panel.value === "models" && <ModelsDialog />}
       {panel.value === "settings" && <SettingsDrawer />}
+      {panel.value === "benchmark" && <BenchmarkDialog />}
     </>
   );
 }

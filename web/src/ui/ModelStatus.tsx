@@ -3,7 +3,7 @@ import type { ComponentChildren } from "preact";
 import type { Progress } from "../common/app-routes.ts";
 import { formatBytes, formatDuration } from "../common/units.ts";
 import { cancelLoad, loadFailure, loading, loadModel, nameOf, withheld } from "../state/model.ts";
-import { opens } from "./controls.tsx";
+import { opens, panel } from "./controls.tsx";
 
 const STAGES: Record<Progress["stage"], string> = {
   start: "Starting the engine for",
@@ -13,17 +13,18 @@ const STAGES: Record<Progress["stage"], string> = {
   import: "Converting",
   load: "Loading",
   tune: "Tuning the kernels for",
+  measure: "Measuring",
 };
 
 function figures({ stage, done, total }: Progress, speed: number | null): string {
-  if (stage === "tune") return `${done} of ${total}`;
+  if (stage === "tune" || stage === "measure") return `${done} of ${total}`;
   if (!total && !done) return "";
   const amount = total ? `${formatBytes(done)} of ${formatBytes(total)}` : formatBytes(done);
   if (!speed || stage === "load") return amount;
   return `${amount} · ${formatBytes(speed)}/s${total ? ` · ${formatDuration((total - done) / speed)} left` : ""}`;
 }
 
-function Loading({ name, progress, speed }: NonNullable<typeof loading.value>) {
+export function Loading({ name, progress, speed }: NonNullable<typeof loading.value>) {
   const amount = progress.total ? { max: progress.total, value: progress.done } : {};
   return (
     <section class="banner loading" aria-label="Model loading">
@@ -71,10 +72,10 @@ function dismiss(): void {
 
 export function ModelStatus() {
   const failure = loadFailure.value;
-  if (loading.value) return <Loading {...loading.value} />;
+  if (loading.value) return panel.value === "benchmark" ? null : <Loading {...loading.value} />;
   if (failure) {
     const force = failure.code === "too_large";
-    const again = () => loadModel(failure.choice, force);
+    const again = () => loadModel(failure.choice, { force });
     return (
       <Choice failed action={force ? "Load anyway" : "Try again"} onAction={again}>
         {failure.message}

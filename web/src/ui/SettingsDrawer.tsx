@@ -6,7 +6,7 @@ import { onDesktop } from "../state/api.ts";
 import { changeSettings, settings } from "../state/chats.ts";
 import { model, reloadModel } from "../state/model.ts";
 import { type Preferences, preferences, setPreferences } from "../state/preferences.ts";
-import { Dialog, panel, Switch } from "./controls.tsx";
+import { Dialog, opens, panel, Switch } from "./controls.tsx";
 
 type KeyOf<Value> = { [Key in keyof Settings]: Settings[Key] extends Value ? Key : never }[keyof Settings];
 
@@ -164,6 +164,9 @@ function EngineSettings() {
       <div class="row">
         <button type="button" disabled={!model.value} onClick={reload}>
           Reload the model
+        </button>
+        <button type="button" onClick={opens("benchmark")}>
+          Benchmark
         </button>
       </div>
       {model.value && (

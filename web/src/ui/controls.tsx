@@ -35,7 +35,7 @@ export async function copyText(text: string): Promise<void> {
   }
 }
 
-export function CopyButton({ text }: { text: string }) {
+export function CopyButton({ text, label = "Copy" }: { text: string; label?: string }) {
   const copied = useSignal(false);
   const copy = async () => {
     await copyText(text);
@@ -43,7 +43,7 @@ export function CopyButton({ text }: { text: string }) {
     await new Promise((resolve) => setTimeout(resolve, 1500));
     copied.value = false;
   };
-  return <IconButton icon={copied.value ? Check : Copy} label={copied.value ? "Copied" : "Copy"} onClick={copy} />;
+  return <IconButton icon={copied.value ? Check : Copy} label={copied.value ? "Copied" : label} onClick={copy} />;
 }
 
 interface FileButtonProps {

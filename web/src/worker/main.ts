@@ -56,18 +56,21 @@ async function streamJob<Result>(
   );
 }
 
-async function load({ body, files, signal }: Exchange, onProgress: (progress: Progress) => void): Promise<string> {
+async function load({ body, files, signal }: Exchange, onProgress: (progress: Progress) => void): Promise<unknown> {
   const request: LoadRequest = JSON.parse(new TextDecoder().decode(body));
   onProgress({ stage: "start", name: "", done: 0, total: 0 });
   const call = await started;
-  const { id, parts } = await obtain({ request, call, signal, onProgress }, files);
-  await atWork(id, async () => {
+  const { model, device, ctx_size, bench } = request;
+  const random = bench && model.startsWith("random:");
+  const { id, parts } = random ? { id: null, parts: [] } : await obtain({ request, call, signal, onProgress }, files);
+  return atWork(id, async () => {
     state.loaded = null;
-    const { device, ctx_size } = request;
-    await call("load", signal, { device, ctx_size }, { files: parts, on_progress: onProgress });
+    const handles = { files: parts, on_progress: onProgress };
+    if (bench) return call("bench", signal, { model, device, workload: bench }, handles);
+    await call("load", signal, { device, ctx_size }, handles);
     state.loaded = id;
+    return id;
   });
-  return id;
 }
 
 async function respond(exchange: Exchange): Promise<void> {

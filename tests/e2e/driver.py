@@ -1,0 +1,204 @@
+"""Uses the chat app as a person would, by the names of its controls."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+from playwright.async_api import expect
+
+from tests.e2e.scripts import CUES
+
+ROOT = Path(__file__).resolve().parents[2]
+PATIENCE_MS = int(os.environ.get("E2E_MS", 120_000))  # only a failing test waits this long
+expect.set_options(timeout=PATIENCE_MS)
+
+# Keeps each chat request, whether it goes to the worker or to the server, and each breach of the page's policy.
+RECORDER = """
+window.sent = [];
+window.violations = [];
+addEventListener("securitypolicyviolation", (event) => {
+  violations.push(`${event.violatedDirective} ${event.blockedURI}`);
+});
+const [post, fetchIt] = [Worker.prototype.postMessage, window.fetch];
+Worker.prototype.postMessage = function (message, ...rest) {
+  if (message.path === "/v1/chat/completions") sent.push(JSON.parse(new TextDecoder().decode(message.body)));
+  return post.call(this, message, ...rest);
+};
+window.fetch = (input, init) => {
+  if (input === "/v1/chat/completions") sent.push(JSON.parse(init.body));
+  return fetchIt(input, init);
+};
+"""
+
+
+@contextmanager
+def desktop_app(home, *arguments, command=(sys.executable, "-m", "shaderlm_app"), **environment):
+    """Runs `shaderlm` with its data in `home`, and yields the process, with its address as `url`."""
+    env = os.environ | {"SHADERLM_HOME": str(home), "HF_HOME": str(home / "hub")} | environment
+    env.pop("HF_HUB_CACHE", None)
+    with subprocess.Popen([*command, "--port", "0", *map(str, arguments)], env=env, stderr=subprocess.PIPE) as process:
+        try:
+            said = []
+            for line in process.stderr:
+                said.append(line)
+                if address := re.search(rb"http://[\d.]+:\d+", line):
+                    break
+            assert said and address, b"".join(said)
+            process.url = address[0].decode() + "/"
+            yield process
+        finally:
+            process.terminate()
+            process.communicate()
+
+
+class App:
+    def __init__(self, page, kind):
+        self.page, self.kind = page, kind
+        self.errors = []
+        self._changed = {}
+        page.set_default_timeout(PATIENCE_MS)
+        page.on("pageerror", lambda error: self.errors.append(error))
+        self.box = page.get_by_role("textbox", name="Message", exact=True)
+        self.log = page.get_by_role("log")
+        self.device = page.get_by_label("Device", exact=True)
+        self.chats = page.get_by_role("navigation", name="Chats")
+        self.dialog = page.get_by_role("dialog")
+        self.alert = page.get_by_role("alert")
+        self.loading = page.get_by_role("region", name="Model loading")
+        self.model = page.get_by_title("Models", exact=True)
+        self.questions = self.log.get_by_role("article", name="You")
+        self.replies = self.log.get_by_role("article", name="Assistant")
+        self.reply = self.replies.last
+
+    @classmethod
+    async def open(cls, context, url, kind="page"):
+        app = cls(await context.new_page(), kind)
+        await app.page.add_init_script(RECORDER)
+        await app.page.goto(url)
+        await expect(app.box).to_be_visible()
+        return app
+
+    def button(self, name, within=None):
+        return (within or self.page).get_by_role("button", name=name, exact=True)
+
+    async def click(self, name, within=None):
+        await self.button(name, within).click()
+
+    async def ready(self, name):
+        """Waits until this model is loaded, and fails at once if the app reports an error."""
+        await expect(self.model.filter(has_text=name).or_(self.alert).first).to_be_visible()
+        await expect(self.loading).to_be_hidden()
+        assert await self.alert.all_inner_texts() == []
+        assert name in await self.model.inner_text()
+
+    async def send(self, script, text="Tell me"):
+        count = await self.replies.count()
+        await self.box.fill(f"{text} {CUES[script]}" if script else text)
+        await self.box.press("Enter")
+        await expect(self.replies).to_have_count(count + 1)
+
+    async def finished(self):
+        await expect(self.button("Send")).to_be_visible()
+
+    async def ask(self, script, text="Tell me"):
+        await self.send(script, text)
+        await self.finished()
+
+    async def new_chat(self):
+        await self.click("New chat")
+        await expect(self.replies).to_have_count(0)
+
+    async def last_request(self):
+        return await self.page.evaluate("sent.at(-1)")
+
+    async def settings(self, values, reload=False):
+        await self.click("Settings")
+        for label, value in values.items():
+            control = self.dialog.get_by_label(label, exact=True)
+            if isinstance(value, bool):
+                await control.set_checked(value)
+            elif label in ("Theme", "Run on"):
+                await control.select_option(label=value)
+            else:
+                await control.fill(str(value))
+        await self.click("Reload the model" if reload else "Close")
+        await expect(self.dialog).to_be_hidden()
+
+    async def change_settings(self, values):
+        """Like `settings`, until `restore_settings`."""
+        usual = {"Temperature": 0.7, "Thinking": True}
+        self._changed = {label: usual.get(label, False if value is True else "") for label, value in values.items()}
+        await self.settings(values)
+
+    async def restore_settings(self):
+        changed, self._changed = self._changed, {}
+        if changed:
+            await self.settings(dict(reversed(changed.items())))
+
+    async def get_model(self, name):
+        await self.model.click()
+        await self.dialog.get_by_label("Repository or link").fill(name)
+        await self.click("Get")
+
+    async def pick(self, button, files):
+        async with self.page.expect_file_chooser() as chooser:
+            await self.click(button)
+        await (await chooser.value).set_files(files)
+
+    async def drop(self, paths):
+        session = await self.page.context.new_cdp_session(self.page)
+        data = {"items": [], "files": [str(path) for path in paths], "dragOperationsMask": 1}
+        for step in ("dragEnter", "dragOver", "drop"):
+            await session.send("Input.dispatchDragEvent", {"type": step, "x": 600, "y": 300, "data": data})
+        await session.detach()
+
+    async def stored_models(self):
+        """The text of each entry under "On this device"."""
+        await self.model.click()
+        await expect(self.dialog).to_be_visible()
+        entries = (
+            await self.dialog.get_by_role("region", name="On this device").get_by_role("listitem").all_inner_texts()
+        )
+        await self.click("Close")
+        return [" ".join(entry.split()) for entry in entries]
+
+    async def chat_menu(self, title, item):
+        await self.click(f"Options for {title}")
+        await self.click(item, self.chats)
+
+    async def download(self, action):
+        async with self.page.expect_download() as download:
+            await action
+        return Path(await (await download.value).path()).read_text("utf-8")
+
+    async def import_chats(self, folder, chats):
+        path = folder / "chats.json"
+        path.write_text(json.dumps({"format": "shaderlm-chats", "version": 1, "chats": chats}))
+        await self.pick("Import", path)
+
+    async def serious_violations(self):
+        """What axe finds that is serious or critical."""
+        if not await self.page.evaluate("'axe' in window"):
+            await self.page.evaluate((ROOT / "web/node_modules/axe-core/axe.min.js").read_text("utf-8"))
+        found = (await self.page.evaluate("axe.run({ preload: false })"))["violations"]
+        return [(v["id"], v["nodes"][0]["html"]) for v in found if v["impact"] in ("serious", "critical")]
+
+
+def long_chat(count, reply):
+    """A chat of `count` messages in the stored format."""
+    messages = [
+        {
+            "id": f"m{index}",
+            "parent": f"m{index - 1}" if index else None,
+            "role": "assistant" if index % 2 else "user",
+            "created": index,
+            "content": f"Answer {index}.\n\n{reply}" if index % 2 else f"Question {index}",
+        }
+        for index in range(count)
+    ]
+    head = {"version": 1, "id": f"long{count}", "title": f"{count} messages", "created": 0, "updated": count}
+    return head | {"current": messages[-1]["id"], "messages": messages}

@@ -1,0 +1,250 @@
+"""Chatting, with the engine in the page and with the desktop server."""
+
+import json
+import re
+from datetime import date
+
+import pytest
+from playwright.async_api import expect
+
+from tests.e2e.driver import long_chat
+from tests.e2e.scripts import CUES, MARKDOWN, SCRIPTS
+
+
+async def clipboard(app):
+    return (await app.page.evaluate("navigator.clipboard.readText()")).replace("\r\n", "\n")
+
+
+async def test_markdown_has_maths_tables_and_highlighted_code_to_copy(app):
+    await app.ask("markdown")
+    await expect(app.reply.get_by_role("heading")).to_have_text("Circles")
+    await expect(app.reply.locator(".katex annotation")).to_have_text([r"\pi r^2", r"\int_0^1 x\,dx = \frac{1}{2}"])
+    await expect(app.reply).to_contain_text("it costs $5 or $6.")
+    await expect(app.reply.get_by_role("cell")).to_have_text(["Square", "4"])
+    await expect(app.reply.locator(".hljs-keyword")).to_have_text(["def", "return"])
+    await app.click("Copy code")
+    assert await clipboard(app) == "def area(r):\n    return 3.14 * r**2"
+    await app.click("Copy", app.reply)
+    assert await clipboard(app) == MARKDOWN
+
+
+async def test_model_text_runs_no_script_and_loads_no_picture(app):
+    await app.ask("hostile", "<b>mine</b>")
+    await expect(app.reply).to_contain_text("<script>window.pwned=2</script>")
+    await expect(app.questions).to_contain_text("<b>mine</b>")
+    assert await app.log.locator("img, script, b").count() == 0
+    links = await app.reply.locator("a[href]").evaluate_all("(links) => links.map((a) => [a.href, a.rel])")
+    assert links == [
+        [url, "noopener noreferrer"] for url in ("https://pictures.invalid/cat.png", "https://pages.invalid/")
+    ]
+    assert await app.page.evaluate("window.pwned") is None
+
+
+async def test_the_policy_blocks_pictures_from_other_origins(app, hub):
+    load = "(src) => new Promise((onerror) => Object.assign(new Image(), { onerror, src }))"
+    await app.page.evaluate(load, f"{hub.origin}/cat.png")
+    await app.page.wait_for_function("() => violations.length")
+    assert await app.page.evaluate("violations.splice(0)") == [f"img-src {hub.origin}/cat.png"]
+    assert hub.requests == []
+
+
+async def test_reasoning_is_folded_and_can_be_switched_off(app):
+    await app.ask("think")
+    await expect(app.reply).to_contain_text("Forty-two.")
+    await expect(app.reply.get_by_text("Let me ponder.")).to_be_hidden()
+    await app.reply.get_by_text("Reasoning").click()
+    await expect(app.reply.get_by_text("Let me ponder.")).to_be_visible()
+    assert (await app.last_request())["enable_thinking"] is True
+    await app.click("Think")
+    await app.ask("hello")
+    assert (await app.last_request())["enable_thinking"] is False
+    await app.click("Think")
+
+
+async def test_stop_keeps_the_text_and_continue_adds_to_it(app):
+    await app.send("endless")
+    await expect(app.reply).to_contain_text("goes. Round")
+    await app.click("Stop")
+    await expect(app.reply).to_contain_text("Stopped.")
+    before = await app.reply.locator(".markdown").inner_text()
+    await app.click("Continue")
+    await expect(app.reply.locator(".markdown")).to_have_text(re.compile(re.escape(before) + ".{20}"))
+    await app.box.press("Escape")
+    await app.finished()
+    await app.ask("hello")
+    await expect(app.reply).to_contain_text(SCRIPTS["hello"])
+
+
+async def test_edits_and_new_attempts_are_branches(app):
+    await app.ask("hello", "First")
+    await app.ask("other", "Follow-up")
+    await app.click("Regenerate", app.replies.first)
+    await expect(app.replies).to_have_text([re.compile("2 / 2")])
+    await app.click("Edit")
+    await app.page.get_by_label("Edited text").fill(f"Changed {CUES['other']}")
+    await app.click("Save")
+    await expect(app.replies).to_contain_text([SCRIPTS["other"]])
+    await app.finished()
+    assert [message["content"] for message in (await app.last_request())["messages"]] == [f"Changed {CUES['other']}"]
+    await app.click("Previous version", app.questions)
+    await app.click("Previous version", app.replies)
+    await expect(app.questions).to_contain_text(["First", "Follow-up"])
+    await expect(app.replies).to_contain_text([SCRIPTS["hello"], SCRIPTS["other"]])
+
+
+async def test_system_prompt_and_sampling_reach_the_engine(app):
+    await app.change_settings({"System prompt": "Be brief.", "Temperature": 0.25, "Top-k": 7, "Longest reply": 2})
+    await app.ask("hello")
+    request = await app.last_request()
+    assert request["messages"][0] == {"role": "system", "content": "Be brief."}
+    assert (request["temperature"], request["top_k"]) == (0.25, 7)
+    await expect(app.reply).to_contain_text("length limit")
+    await expect(app.reply).to_contain_text(re.compile(r"2 tokens · [\d.]+ tokens/s"))
+
+
+async def test_prefill_progress_and_context_use(app):
+    await app.send("hello", "long " * 3000)
+    await expect(app.reply).to_contain_text(re.compile(r"Reading the prompt: [\d,]+ of 15,0\d\d tokens"))
+    await app.click("Stop")
+    await app.new_chat()
+    await app.ask("other")
+    meter = app.page.get_by_role("meter", name="Context use")
+    await expect(meter).to_have_attribute("max", "16384")
+    assert 25 < int(await meter.get_attribute("value")) < 60  # a token a byte in the prompt
+
+
+async def test_a_full_context_offers_to_leave_out_older_messages(app, tmp_path):
+    await app.import_chats(tmp_path, [long_chat(2, "word " * 4000)])
+    await app.chats.get_by_role("link", name="2 messages").click()
+    await expect(app.replies).to_have_count(1)
+    await app.ask("hello")
+    await expect(app.alert).to_contain_text("The context is full")
+    await app.click("Leave out older messages")
+    await expect(app.reply).to_contain_text(SCRIPTS["hello"])
+    await expect(app.log).to_contain_text("The model does not see the messages above")
+    await expect(app.questions).to_have_count(2)
+    assert len((await app.last_request())["messages"]) == 1
+
+
+async def test_attachments_in_the_usual_encodings(app, tmp_path):
+    western, japanese = "Café “déjà vu” coûte 5 €.\n", "これは日本語のテキストです。文字化けしないでください。\n"
+    texts = dict.fromkeys(("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"), western)
+    texts |= {"shift_jis": japanese, "cp1251": "Это обычный русский текст, и он не должен испортиться.\n"}
+    for encoding, text in texts.items():
+        (tmp_path / f"{encoding}.txt").write_text(text, encoding, newline="\r\n")
+    (tmp_path / "photo.png").write_bytes(b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + bytes(range(256)))
+    await app.pick("Attach text files", sorted(tmp_path.glob("*.txt")))
+    await app.drop([tmp_path / "photo.png"])
+    await expect(app.alert).to_have_text("photo.png is not a text file.")
+    await expect(app.page.get_by_role("list", name="Attachments").get_by_role("listitem")).to_have_count(len(texts))
+    await app.ask("hello")
+    content = (await app.last_request())["messages"][0]["content"]
+    assert dict(re.findall(r"File: (.*)\.txt\n```\n(.*\n)```", content)) == texts
+
+
+async def test_json_mode_enforces_the_schema(app):
+    schema = {"type": "object", "properties": {"mood": {"enum": ["glad", "sad"]}}, "required": ["mood"]}
+    await app.change_settings({"Thinking": False, "JSON mode": True, "JSON schema": json.dumps(schema)})
+    await app.ask("hello")
+    assert json.loads(await app.reply.locator("code").inner_text()) in ({"mood": "glad"}, {"mood": "sad"})
+    await app.settings({"JSON schema": "{oops"})
+    await app.ask("hello")
+    await expect(app.alert).to_contain_text("The schema is not valid JSON")
+
+
+async def test_token_probabilities(app):
+    await app.change_settings({"Record token probabilities": True})
+    await app.ask("hello")
+    await app.click("Token probabilities")
+    tokens = app.reply.get_by_role("slider")
+    assert (await tokens.inner_text()).replace("·", "") == SCRIPTS["hello"] + "∎"
+    await tokens.press("ArrowRight")
+    await expect(app.reply.get_by_role("table")).to_contain_text("Candidates for token 2")
+    await expect(app.reply.get_by_role("row")).to_contain_text(["100.0%", *["0.0%"] * 4])
+
+
+async def test_tools_are_off_until_asked_for_and_their_calls_are_shown(app):
+    await app.ask("hello")
+    assert "tools" not in await app.last_request()
+    await app.change_settings({"Calculator": True, "Clock": True})
+    year = date.today().year
+    await app.ask("tools")
+    await expect(app.reply.get_by_label("Tool call: calculator")).to_contain_text("-2.8")
+    await expect(app.reply.get_by_label("Tool call: clock")).to_contain_text(re.compile(f"{year}|{year + 1}"))
+    await expect(app.reply).to_contain_text(SCRIPTS["after_tools"])
+    called, answered, _ = (await app.last_request())["messages"][-3:]
+    assert answered == {"role": "tool", "tool_call_id": called["tool_calls"][0]["id"], "content": "-2.8"}
+
+
+async def test_enter_sends_but_not_with_shift_or_while_composing(app):
+    await app.box.fill(CUES["hello"])
+    await app.box.press("Shift+Enter")
+    await app.box.dispatch_event("keydown", {"key": "Enter", "isComposing": True})
+    await app.box.dispatch_event("keydown", {"key": "Enter", "keyCode": 229})
+    await expect(app.box).to_have_value(CUES["hello"] + "\n")
+    await app.click("Send")
+    await expect(app.replies).to_contain_text([SCRIPTS["hello"]])
+    await expect(app.box).to_be_focused()
+
+
+@pytest.mark.parametrize(("any_app", "theme"), [("page", "Light"), ("desktop", "Dark")], indirect=["any_app"])
+async def test_axe_finds_nothing_serious(app, theme):
+    await app.settings({"Theme": theme})
+    assert await app.serious_violations() == []
+    await app.ask("think")
+    await app.ask("markdown")
+    await expect(app.reply.locator(".katex")).to_have_count(2)
+    assert await app.serious_violations() == []
+    for opener in (app.model, app.button("Settings")):
+        await opener.click()
+        assert await app.serious_violations() == []
+        await app.page.keyboard.press("Escape")
+        await expect(opener).to_be_focused()
+
+
+async def test_a_long_chat_opens_at_its_end_and_streaming_touches_only_the_reply(app, tmp_path):
+    await app.import_chats(tmp_path, [long_chat(500, "Some **bold** text.") | {"context_start": "m498"}])
+    await app.chats.get_by_role("link", name="500 messages").click()
+    await expect(app.log.get_by_text("Answer 499.")).to_be_in_viewport()
+    await expect(app.log.locator("article")).to_have_count(500)
+    await expect(app.log.get_by_text("Answer 499.")).to_be_in_viewport()
+    await app.box.fill(CUES["endless"])
+    await app.box.press("Enter")
+    await expect(app.log.locator("article").last).to_contain_text("Round")
+    touched = await app.log.evaluate("""(log) => new Promise((resolve) => {
+        const articles = new Set();
+        let changes = 0;
+        new MutationObserver((records) => {
+            for (const { target } of records) {
+                articles.add((target.closest ? target : target.parentElement).closest("article"));
+            }
+            if (++changes === 5) resolve(articles.size);
+        }).observe(log, { subtree: true, childList: true, characterData: true, attributes: true });
+    })""")
+    assert touched == 1
+    await app.page.mouse.move(700, 300)
+    await app.page.mouse.wheel(0, -3000)
+    await app.click("Scroll to the end")
+    await app.click("Stop")
+    await expect(app.log.get_by_text("Stopped.")).to_be_in_viewport()
+
+
+async def test_the_benchmark_measures_the_model_and_gives_it_back(app):
+    await app.click("Settings")
+    await app.click("Benchmark")
+    for label, value in {"Prompt tokens": 20_000, "Tokens to generate": 6, "Timed runs": 2}.items():
+        await app.dialog.get_by_label(label).fill(str(value))
+    await app.click("Run")
+    await expect(app.alert).to_contain_text("needs a context of 20001 tokens")
+    await app.dialog.get_by_label("Prompt tokens").fill("8")
+    await app.click("Run")
+    results = app.dialog.get_by_role("region", name="Results")
+    await expect(results).to_contain_text(re.compile(r"Decode[\d.]+ tokens/s, for 6 tokens"))
+    assert await app.serious_violations() == []
+    await app.click("Copy as JSON")
+    report = json.loads(await clipboard(app))
+    assert report["device"].startswith("WebGPU") and len(report["prefill"]["runs"]) == 2
+    assert report["decode"]["step"]["dispatches"] > 0
+    await app.click("Close")
+    await app.ask("hello")
+    await expect(app.reply).to_contain_text(SCRIPTS["hello"])

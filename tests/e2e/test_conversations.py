@@ -1,0 +1,113 @@
+"""Keeping chats: in IndexedDB in the page, and in SQLite on the desktop."""
+
+import json
+import re
+
+import pytest
+from playwright.async_api import expect
+
+from tests.e2e.driver import App, desktop_app, long_chat
+from tests.e2e.scripts import CUES, SCRIPTS
+
+
+async def test_search_rename_delete_and_undo(app):
+    await app.ask("other", "Über Zebras")
+    title = "Stripes <i>&"
+    await app.chat_menu(f"Über Zebras {CUES['other']}", "Rename")
+    await app.page.get_by_label("Chat title").fill(title)
+    await app.page.keyboard.press("Enter")
+    await app.new_chat()
+    await app.ask("hello")
+    search, links = app.page.get_by_label("Search chats"), app.chats.get_by_role("link")
+    for query, found in [("STRIPES", [title]), ("%", []), ("über zebra", [title])]:
+        await search.fill(query)
+        await expect(links).to_have_text(found)
+    await links.click()
+    await app.chat_menu(title, "Delete")
+    await expect(links).to_have_count(0)
+    await expect(app.replies).to_have_count(0)
+    await app.click("Undo")
+    await expect(links).to_have_text([title])
+    await expect(app.reply).to_contain_text(SCRIPTS["other"])
+    await search.fill("")
+
+
+async def test_export_and_import_lose_nothing_and_overwrite_nothing(app, tmp_path):
+    await app.ask("think", "Exported")
+    await app.click("Regenerate")
+    await app.finished()
+    title = f"Exported {CUES['think']}"
+    markdown = await app.download(app.chat_menu(title, "Export as Markdown"))
+    assert re.search(r"## You\n\nExported.*## parrot.*Let me ponder.*Forty-two\.", markdown, re.DOTALL)
+    exported = await app.download(app.chat_menu(title, "Export as JSON"))
+    (chat,) = json.loads(exported)["chats"]
+    assert [message["role"] for message in chat["messages"]] == ["user", "assistant", "assistant"]
+    assert chat in json.loads(await app.download(app.click("Export all")))["chats"]
+
+    await app.chat_menu(title, "Delete")
+    (tmp_path / "from Windows.json").write_text(exported, "utf-16", newline="\r\n")
+    await app.pick("Import", tmp_path / "from Windows.json")
+    assert json.loads(await app.download(app.chat_menu(title, "Export as JSON")))["chats"] == [chat]
+    await app.import_chats(tmp_path, [chat])
+    await expect(app.page.get_by_text("Skipped 1 that you already have")).to_be_visible()
+    chat["messages"][1]["content"] = "Changed elsewhere"
+    await app.import_chats(tmp_path, [chat])
+    await expect(app.chats.get_by_role("link", name=title)).to_have_count(2)
+
+
+@pytest.mark.parametrize("any_app", ["page"], indirect=True)
+async def test_a_bad_import_names_its_fault(any_app, tmp_path):
+    looped = long_chat(4, "")
+    looped["messages"][0]["parent"] = "m3"
+    envelope = {"format": "shaderlm-chats", "version": 1}
+    for content, cause in [
+        ("{", "not valid JSON"),
+        ("[]", "not an export of shaderlm chats"),
+        (json.dumps(envelope | {"version": 2}), "a newer version"),
+        (json.dumps(envelope | {"chats": [long_chat(4, ""), looped]}), "chats.1: Its messages do not form a tree"),
+        (json.dumps(envelope | {"chats": [long_chat(4, "") | {"title": 5}]}), "chats.0.title"),
+    ]:
+        (tmp_path / "bad.json").write_text(content)
+        await any_app.pick("Import", tmp_path / "bad.json")
+        await expect(any_app.alert.last).to_contain_text(cause)
+    await expect(any_app.chats.get_by_role("link", name="4 messages")).to_have_count(0)
+
+
+async def test_two_tabs_and_a_reload_in_mid_reply(app):
+    await app.send("endless", "Two tabs")
+    await expect(app.reply).to_contain_text("Round")
+    second = await App.open(app.page.context, app.page.url)
+    await expect(second.reply).to_contain_text("goes. Round")
+    await second.chat_menu(f"Two tabs {CUES['endless']}", "Rename")
+    await second.page.get_by_label("Chat title").fill("Renamed meanwhile")
+    await second.page.keyboard.press("Enter")
+    await expect(app.chats.get_by_role("link", name="Renamed meanwhile")).to_be_visible()
+    saved = await second.reply.locator(".markdown").inner_text()
+    await second.page.goto("about:blank")
+    await second.page.close()
+
+    await app.box.fill("half a thought")
+    await app.page.reload()
+    await expect(app.reply).to_contain_text(saved)
+    await expect(app.reply).to_contain_text("This reply is unfinished.")
+    await expect(app.chats.get_by_role("link", name="Renamed meanwhile")).to_have_attribute("aria-current", "page")
+    await expect(app.box).to_have_value("half a thought")
+    await app.ready("parrot")  # a reload is not a crash
+
+
+async def test_the_desktop_keeps_chat_and_model_across_ports(context, chat_model, tmp_path):
+    with desktop_app(tmp_path, "--no-open", "--model", chat_model) as first:
+        app = await App.open(context, first.url, "desktop")
+        await app.ask("hello")
+        await expect(app.chats.get_by_role("link")).to_have_count(1)
+        await app.settings({"Theme": "Dark"})
+        with desktop_app(tmp_path, "--no-open") as second:
+            assert second.url != first.url
+            again = await App.open(context, second.url, "desktop")
+            await expect(again.reply).to_contain_text(SCRIPTS["hello"])
+            await expect(again.page.locator("html")).to_have_attribute("data-theme", "dark")
+            await again.ask("other")
+            await expect(again.reply).to_contain_text(SCRIPTS["other"])
+    assert (first.returncode, second.returncode) == (0, 0)
+    await app.ask("hello")
+    await expect(app.reply).to_contain_text("shaderlm is not running")

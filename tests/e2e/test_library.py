@@ -1,0 +1,85 @@
+"""shaderlm.js in a page that is not ours: the example in the docs, as it is printed there."""
+
+import re
+
+import pytest
+from playwright.async_api import expect
+
+from tests.e2e.driver import ROOT
+from tests.e2e.scripts import CUES, SCRIPTS
+from tests.support.models import SMOLLM2
+from tests.support.static_host import StaticHost
+
+
+@pytest.fixture(scope="module")
+async def example(browser, site, chat_model, tmp_path_factory):
+    """The page of the example, with the scripted model, and with its `engine` and `client` in reach."""
+    folder = tmp_path_factory.mktemp("example")
+    (source,) = re.findall(r"```html\n(.*?)```", (ROOT / "docs/javascript.md").read_text("utf-8"), re.DOTALL)
+    source = source.replace(SMOLLM2, "parrot.gguf").replace("Why is the sky blue?", CUES["hello"])
+    (folder / "index.html").write_text(source.replace("</script>", "Object.assign(window, {engine, client})</script>"))
+    mounts = {
+        "/public/shaderlm": site.mounts["/site"],
+        "/public/node_modules": ROOT / "web/node_modules",
+        "/public/parrot.gguf": chat_model,
+        "/public": folder,
+    }
+    async with await browser.new_context() as context:
+        with StaticHost(mounts) as host:
+            page = await context.new_page()
+            await page.goto(f"{host.origin}/public/")
+            await expect(page.locator("pre")).to_have_text(SCRIPTS["hello"])
+            await page.wait_for_function("() => window.engine")
+            yield page
+
+
+async def test_the_example_streams_through_the_openai_sdk_on_webgpu(example):
+    assert await example.locator("progress").evaluate("(bar) => bar.position") == 1
+    health = await example.evaluate("async () => (await engine.fetch('/health')).json()")
+    assert health["device"].startswith("WebGPU")
+
+
+async def test_errors_arrive_as_the_sdks_own(example):
+    refused = "() => client.chat.completions.create({ messages: [] }).catch((e) => [e.constructor.name, e.message])"
+    kind, message = await example.evaluate(refused)
+    assert kind == "BadRequestError" and "messages" in message
+
+
+@pytest.mark.parametrize("stop", ["aborter.abort()", "await reader.cancel()"])
+async def test_aborting_or_cancelling_stops_the_work(example, stop):
+    running = await example.evaluate(
+        """async (content) => {
+            const running = async () => {
+                const metrics = await (await engine.fetch("/metrics")).text();
+                return Number(/^\\S*requests_running (\\S+)/m.exec(metrics)[1]);
+            };
+            const aborter = new AbortController();
+            const body = JSON.stringify({ messages: [{ role: "user", content }], stream: true, temperature: 0 });
+            const { signal } = aborter;
+            const response = await engine.fetch("/v1/chat/completions", { method: "POST", body, signal });
+            const reader = response.body.getReader();
+            for (let chunk = 0; chunk < 5; chunk++) await reader.read();
+            const counts = [await running()];
+            STOP;
+            for (let n = 0; n < 100 && (await running()); n++) await new Promise((go) => setTimeout(go, 20));
+            return [...counts, await running()];
+        }""".replace("STOP", stop),
+        CUES["endless"],
+    )
+    assert running == [1, 0]
+
+
+async def test_the_library_on_another_origin_takes_a_blob_and_closes(example, site, hub):
+    hub.mounts["/library"] = site.mounts["/site"]
+    outcome = await example.evaluate(
+        """async (url) => {
+            const { createEngine } = await import(url);
+            const model = await (await fetch("parrot.gguf")).blob();
+            const other = await createEngine({ model, device: "cpu", contextSize: 96 });
+            const { device, context_size } = await (await other.fetch("/health")).json();
+            other.close();
+            return [device, context_size, await other.fetch("/health").catch((error) => error.message)];
+        }""",
+        f"{hub.origin}/library/shaderlm.js",
+    )
+    assert outcome == ["CPU", 96, "The engine was closed."]
