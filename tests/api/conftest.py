@@ -31,7 +31,7 @@ def model(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 async def api(model):
-    async with serve_model(model.path) as served:
+    async with serve_model(model.path, "gpu") as served:
         yield served
 
 

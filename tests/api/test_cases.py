@@ -52,7 +52,6 @@ async def check(cases, shared, folder, device):
     template = (shared / "templates" / cases[0]["template"]).read_text("utf-8")
     model = scripted(folder, {case["id"]: case["output"] for case in cases}, template)
     async with serve_model(model.path, device) as served:
-        assert served.engine.device.startswith("WebGPU" if device == "gpu" else "CPU")
         for case in cases:
             functions = [tool["function"] for tool in case["tools"] or []]
             extra = {"chat_template_kwargs": {"enable_thinking": case["enable_thinking"]}}

@@ -211,7 +211,7 @@ async def test_models_and_health(api):
         == "scripted"
     )
     health = (await api.http.get("/health")).json()
-    assert (health["status"], health["model"], health["device"]) == ("ok", "scripted", "CPU")
+    assert (health["status"], health["model"], health["device"]) == ("ok", "scripted", api.engine.device)
 
 
 async def test_overflow_has_the_code_and_wording_that_clients_match(api):

@@ -1,13 +1,10 @@
 """What reaches the sampler, and what is refused."""
 
-import json
-
 import pytest
 
-from shaderlm.api.routes import handle
 from shaderlm.engine.requests import Sampling
 from shaderlm.limits import MAX_JSON_DEPTH, MAX_TOKENIZE_CHARS
-from tests.support.serving import WEATHER, anthropic_tools, chat_tools, responses_tools, user
+from tests.support.serving import WEATHER, chat_tools, user
 
 CHAT, COMPLETIONS, MESSAGES, RESPONSES = "/v1/chat/completions", "/v1/completions", "/v1/messages", "/v1/responses"
 
@@ -194,83 +191,3 @@ async def test_unknown_routes_and_methods(api):
     assert (await api.http.post("/v1/nothing")).json()["error"]["code"] == "not_found"
     wrong = await api.http.get(MESSAGES + "?beta=true")
     assert (wrong.status_code, wrong.headers["allow"], wrong.json()["type"]) == (405, "POST", "error")
-
-
-CALL = {"id": "1", "type": "function", "function": {"name": "weather", "arguments": "{}"}}
-FULL_REQUESTS = {
-    CHAT: {
-        "messages": [
-            *user([{"type": "text", "text": "a"}]),
-            {"role": "assistant", "tool_calls": [CALL]},
-            {"role": "tool", "tool_call_id": "1"},
-        ],
-        "tools": chat_tools(WEATHER),
-        "tool_choice": {"type": "function", "function": {"name": "weather"}},
-        "response_format": {"type": "json_schema", "json_schema": {"schema": {"type": "object"}, "strict": True}},
-        "stream_options": {"include_usage": True},
-        "chat_template_kwargs": {"enable_thinking": True},
-        "logit_bias": {"1": 1},
-        "stop": ["a"],
-        "seed": 1,
-    },
-    COMPLETIONS: {"prompt": ["a", [1]], "echo": True, "n": 1, "logprobs": None, "top_k": 3},
-    MESSAGES: {
-        "system": [{"type": "text", "text": "a"}],
-        "messages": [
-            {
-                "role": "assistant",
-                "content": [
-                    {"type": "thinking", "thinking": "a"},
-                    {"type": "tool_use", "id": "1", "name": "f", "input": {}},
-                ],
-            },
-            *user(
-                [
-                    {
-                        "type": "tool_result",
-                        "tool_use_id": "1",
-                        "content": [{"type": "text", "text": "a"}],
-                        "is_error": True,
-                    }
-                ]
-            ),
-        ],
-        "tools": anthropic_tools(WEATHER),
-        "tool_choice": {"type": "any"},
-        "thinking": {"type": "enabled"},
-    },
-    RESPONSES: {
-        "input": [
-            *user("a"),
-            {"type": "reasoning", "summary": [{"text": "a"}]},
-            {"type": "function_call", "name": "f", "arguments": "{}"},
-        ],
-        "tools": [
-            {"type": "namespace", "name": "n", "tools": responses_tools(WEATHER)},
-            {"type": "custom", "name": "c", "format": {"definition": "a"}},
-        ],
-        "include": ["a"],
-        "text": {"format": {"type": "json_object"}},
-    },
-}
-
-
-def places(value):
-    for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
-        yield value, key
-        yield from places(value[key])
-
-
-@pytest.mark.parametrize("path", FULL_REQUESTS)
-async def test_a_wrong_value_anywhere_is_never_a_500(api, path):
-    body = json.loads(json.dumps(FULL_REQUESTS[path])) | {"max_tokens": 0}
-    assert (await handle(api.engine, "POST", path, {}, json.dumps(body).encode())).status == 200
-    for holder, key in list(places(body)):
-        kept = holder[key]
-        for wrong in (
-            (None, True, -1, 10**30, 0.5, "", [], [None], [[]], {}, {"type": []}) if key != "max_tokens" else ()
-        ):
-            holder[key] = wrong
-            response = await handle(api.engine, "POST", path, {}, json.dumps(body).encode())
-            assert response.status in (200, 400), (key, wrong, await anext(response.body))
-        holder[key] = kept

@@ -7,43 +7,9 @@ import random
 import jsonschema
 import pytest
 
+from tests.support.answers import SUMMARY, answer_format, short_schema
 from tests.support.models import smollm2_gguf
 from tests.support.serving import TEMPLATE, WEATHER, anthropic_tools, chat_tools, responses_tools, serve_model, user
-
-SUMMARY = {
-    "type": "object",
-    "properties": {"summary": {"type": "string", "maxLength": 24}},
-    "required": ["summary"],
-    "additionalProperties": False,
-}
-
-
-def answer_format(schema):
-    return {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema, "strict": True}}
-
-
-def random_schema(rng, depth=2):
-    """A schema all of whose values are short, so that a rambling model still finishes."""
-    low = rng.randint(-50, 50)
-    leaves = [
-        {"type": "boolean"},
-        {"type": "integer", "minimum": low, "maximum": low + rng.randint(0, 200)},
-        {"type": "string", "minLength": 2, "maxLength": 8},
-        {"type": "string", "pattern": "^[A-Z]{2}-[0-9]{2}$"},
-        {"type": "string", "format": "date"},
-        {"enum": ["ebb", "flood 🌊", 3, None]},
-    ]
-    if not depth:
-        return rng.choice(leaves)
-    parts = [random_schema(rng, rng.randrange(depth)) for _ in range(2)]
-    properties = dict(zip(("a", "b"), parts, strict=True))
-    return rng.choice(
-        [
-            {"type": "object", "properties": properties, "required": ["b"], "additionalProperties": False},
-            {"type": "array", "items": parts[0], "minItems": 1, "maxItems": 2},
-            {"anyOf": parts},
-        ]
-    )
 
 
 async def test_reasoning_stays_free_before_the_answer(api, model):
@@ -127,7 +93,7 @@ async def smollm2():
 
 
 async def test_smollm2_obeys_generated_schemas(smollm2):
-    schemas = [random_schema(random.Random(seed)) for seed in range(8)]
+    schemas = [short_schema(random.Random(seed)) for seed in range(8)]
     replies = await asyncio.gather(
         *(
             smollm2.engine.chat("Answer in JSON.", temperature=1.3, seed=seed, response_format=answer_format(schema))

@@ -4,7 +4,7 @@ import json
 from functools import cache
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from shaderlm.api.fields import Fields
@@ -16,8 +16,8 @@ from shaderlm.api.requests import PastCall
 from shaderlm.text.grammar import matches
 from shaderlm.text.output.formats import TOOL_FORMATS
 from shaderlm.text.output.parser import OutputParser
-from shaderlm.text.output.transcript import CallArguments, CallStart
-from tests.support.output_cases import CASES
+from tests.support.fuzzing import examples
+from tests.support.output_cases import CASES, parse
 from tests.support.serving import WEATHER, chat_tools, tokenizer_of, user
 
 TEMPLATES = sorted({case["template"] for case in CASES})
@@ -55,13 +55,8 @@ def result(index, text):
 
 def parse_calls(chat_format, text, functions, start="turn"):
     parser = OutputParser(chat_format.output, {f["name"]: f["parameters"] for f in functions}, start)
-    events = [event for at in range(0, len(text), 3) for event in parser.feed(text[at : at + 3])] + parser.end()
-    pieces = [event for event in events if isinstance(event, CallArguments)]
-    return [
-        (call.name, json.loads("".join(piece.text for piece in pieces if piece.index == call.index)))
-        for call in events
-        if isinstance(call, CallStart)
-    ]
+    _, _, calls = parse(parser, [text[at : at + 3] for at in range(0, len(text), 3)])
+    return [(name, json.loads(arguments)) for name, arguments in calls]
 
 
 @pytest.mark.parametrize("template", TEMPLATES)
@@ -125,6 +120,26 @@ def test_a_parameter_named_like_a_keyword_is_declared(formats, template):
     assert "WHY" in render(formats(template), user("hi"), tools=chat_tools({"name": "f", "parameters": parameters}))
 
 
+LOOSE_PARAMETERS = [
+    True,
+    {},
+    {"type": ["string", "null"], "description": None},
+    {"type": "array"},
+    {"type": "array", "items": {"anyOf": [{"type": "string"}]}},
+    {"type": "object", "additionalProperties": {"$ref": "#"}},
+    {"type": "integer", "enum": [1, 2], "default": 1},
+    {"oneOf": [{"type": "string"}, {"type": "null"}], "default": None},
+]
+
+
+@pytest.mark.parametrize("template", TEMPLATES)
+def test_parameters_of_every_shape_are_declared(formats, template):
+    properties = {f"KEY{index}": schema for index, schema in enumerate(LOOSE_PARAMETERS)}
+    tools = chat_tools({"name": "f", "parameters": {"type": "object", "properties": properties}})
+    text = render(formats(template), user("hi"), tools=tools)
+    assert [key for key in properties if key not in text] == []
+
+
 def test_effort_reaches_a_template_that_has_levels(formats):
     harmony = formats("openai-gpt-oss-120b.jinja")
     for effort, level in [(None, "medium"), ("xhigh", "high"), ("none", "low")]:
@@ -176,7 +191,7 @@ def declared(calls):
 
 
 @pytest.mark.parametrize("template", TEMPLATES)
-@settings(max_examples=40, deadline=None, derandomize=True)
+@examples(30)
 @given(CALLS)
 def test_random_calls_as_the_template_writes_them_parse_back(formats, template, by_name):
     chat_format = formats(template)

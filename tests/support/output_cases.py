@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+from shaderlm.text.output.transcript import CallArguments, CallStart, Content, Reasoning
+
 CASES = [json.loads(line) for line in (Path(__file__).parent / "output_cases.jsonl").read_text("utf-8").splitlines()]
 
 
@@ -19,4 +21,17 @@ def expected(case):
     expect = case["expect"]
     return comparable(
         expect["reasoning"], expect["content"], [(c["name"], c["arguments"]) for c in expect["tool_calls"]]
+    )
+
+
+def parse(parser, chunks, cut_off=False):
+    """Reasoning, content, and each call's name and argument text."""
+    events = [event for chunk in chunks for event in parser.feed(chunk)] + parser.end(cut_off)
+    starts = [event for event in events if isinstance(event, CallStart)]
+    assert [start.index for start in starts] == list(range(len(starts)))
+    pieces = [event for event in events if isinstance(event, CallArguments)]
+    return (
+        "".join(event.text for event in events if isinstance(event, Reasoning)),
+        "".join(event.text for event in events if isinstance(event, Content)),
+        [(start.name, "".join(piece.text for piece in pieces if piece.index == start.index)) for start in starts],
     )

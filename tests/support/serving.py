@@ -133,6 +133,7 @@ async def serve(engine, settings=None, **server_options):
 @asynccontextmanager
 async def serve_model(path, device="cpu", **options):
     async with serve(await shaderlm.load(path, device=device, **options)) as served:
+        assert served.engine.device.startswith("WebGPU" if device == "gpu" else "CPU")
         yield served
 
 

@@ -1,19 +1,21 @@
 import json
 import random
-from dataclasses import replace
+import re
 
 import jiter
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from shaderlm.errors import ShaderLMError
 from shaderlm.limits import MAX_JSON_DEPTH
-from shaderlm.text.output.formats import THINK, TOOL_FORMATS, choose_format
+from shaderlm.text.output.formats import TOOL_FORMATS, choose_format
 from shaderlm.text.output.parser import OutputParser
-from shaderlm.text.output.transcript import CallArguments, CallStart, Content, Reasoning
+from shaderlm.text.output.reader import Reader
+from shaderlm.text.output.transcript import CallArguments
 from shaderlm.text.output.value_types import typed_json
-from tests.support.output_cases import CASES, comparable, expected
+from tests.support.fuzzing import examples
+from tests.support.output_cases import CASES, comparable, expected, parse
 
 # Each template's format and reasoning opener, so that the cases also run where the templates are absent.
 FAMILIES = {
@@ -37,25 +39,12 @@ def family_format(template):
     return choose_format(opener, name)
 
 
-def parser_for(case):
+def parser_for(case, parallel=True):
     opened = case["template"].startswith("MiniMax") or (
         case["template"].startswith("Qwen3.5") and case["enable_thinking"] is not False
     )
     tools = {tool["function"]["name"]: tool["function"]["parameters"] for tool in case["tools"] or []}
-    return OutputParser(family_format(case["template"]), tools, "reasoning" if opened else "turn")
-
-
-def parse(parser, chunks, cut_off=False):
-    """Reasoning, content, and each call's name and argument text."""
-    events = [event for chunk in chunks for event in parser.feed(chunk)] + parser.end(cut_off)
-    starts = [event for event in events if isinstance(event, CallStart)]
-    assert [start.index for start in starts] == list(range(len(starts)))
-    pieces = [event for event in events if isinstance(event, CallArguments)]
-    return (
-        "".join(event.text for event in events if isinstance(event, Reasoning)),
-        "".join(event.text for event in events if isinstance(event, Content)),
-        [(start.name, "".join(piece.text for piece in pieces if piece.index == start.index)) for start in starts],
-    )
+    return OutputParser(family_format(case["template"]), tools, "reasoning" if opened else "turn", parallel)
 
 
 def parse_either_way(name, text, cut_off=False, **options):
@@ -162,6 +151,14 @@ def test_what_proves_not_to_be_a_call_is_text(name, text):
     assert parse_either_way(name, text) == ("", text, [])
 
 
+def test_an_undeclared_key_is_typed_by_additional_properties():
+    parser = OutputParser(
+        TOOL_FORMATS["qwen-xml"], {"note": TOOLS["note"] | {"additionalProperties": {"type": "string"}}}
+    )
+    text = "<function=note><parameter=n>1</parameter><parameter=zip>1</parameter></function>"
+    assert parse(parser, [text])[2] == [("note", '{"n": 1, "zip": "1"}')]
+
+
 def test_forgotten_end_of_the_last_value():
     text = "<tool_call>\n<function=note>\n<parameter=text>\nhi\n</function>\n</tool_call>"
     assert parse_either_way("qwen-xml", text) == ("", "", [("note", '{"text": "hi"}')])
@@ -221,24 +218,47 @@ def test_bare_values_are_typed(text, types, value):
     assert typed_json(text, frozenset(types)) == json.dumps(value)
 
 
-FRAGMENTS = st.sampled_from(
-    sorted(
-        {case["output"][at : at + 45] for case in CASES for at in range(0, len(case["output"]), 45)}
-        | {case["output"][:60] for case in CASES}
-        | set('{}[]",:\\\n <')
-    )
-)
+PUNCTUATION = [*'{}[]",:\\\n <>', "null", "-1.5", "\\u", "d83d", "\\ud83d", "x", "é", "\u2028"]
+MARKUP = re.compile(r'<[^<>\n]{1,40}>|\[/?[A-Z_]+\]|"\w+": |to=[\w.]+|call:\w+|\w+|.', re.DOTALL)
 
 
-@settings(max_examples=400, deadline=None, derandomize=True)
-@given(st.sampled_from(sorted(TOOL_FORMATS)), st.lists(FRAGMENTS, max_size=8), st.booleans(), st.booleans())
-def test_any_text_parses_the_same_however_it_is_cut(name, fragments, cut_off, parallel):
-    output_format = replace(TOOL_FORMATS[name], reasoning=TOOL_FORMATS[name].reasoning or THINK)
-    tools = {"tide_table": {}, "save_note": {"properties": {"title": {"type": "string"}}}}
-    text = "".join(fragments)
-    whole, *others = (
-        parse(OutputParser(output_format, tools, parallel=parallel), chunks, cut_off)
-        for chunks in ([text], text, fragments)
-    )
+@st.composite
+def damaged_outputs(draw):
+    """A case, with some of its markers and words dropped, repeated or replaced."""
+    case = draw(st.sampled_from(CASES))
+    pieces = MARKUP.findall(case["output"])
+    others = st.lists(st.sampled_from([*PUNCTUATION, *pieces]), max_size=3)
+    for _ in range(draw(st.integers(1, 4))):
+        start = draw(st.integers(0, len(pieces)))
+        stop = start + draw(st.sampled_from([0, 1, 2, 8, 1000]))
+        pieces[start:stop] = draw(others | st.just(pieces[start:stop] * 2))
+    return case, pieces
+
+
+@examples(400)
+@given(damaged_outputs(), st.booleans(), st.booleans())
+def test_damaged_output_parses_the_same_however_it_is_cut_and_gives_sound_json(damaged, cut_off, parallel):
+    case, pieces = damaged
+    text = "".join(pieces)
+    whole, *others = (parse(parser_for(case, parallel), chunks, cut_off) for chunks in ([text], text, pieces))
     assert others == [whole, whole]
-    assert cut_off or all(isinstance(json.loads(arguments), dict) for _, arguments in whole[2])
+    reasoning, content, calls = whole
+    for at, (_, arguments) in enumerate(calls, 1):
+        unfinished = cut_off and at == len(calls)
+        assert isinstance(jiter.from_json(arguments.encode() or b"{", partial_mode=unfinished), dict)
+    if not calls and not family_format(case["template"]).channels:  # then nothing is lost but reasoning's markers
+        syntax = family_format(case["template"]).reasoning
+        markers = (syntax.opener, syntax.closer, *syntax.other_closers) if syntax else ()
+        assert without(markers, reasoning) + without(markers, content) == without(markers, text)
+
+
+def without(markers, text):
+    return re.sub("|".join([*map(re.escape, markers), r"\s"]), "", text)
+
+
+def test_a_model_that_repeats_an_opener_until_the_limit_is_read_only_twice(monkeypatch):
+    text, taken, take = "<tool_call><function=note><parameter=text>" * 200, [], Reader.take
+    monkeypatch.setattr(Reader, "take", lambda reader, size: taken.append(size) or take(reader, size))
+    parser = OutputParser(choose_format("<think>", "qwen-xml"), TOOLS, "reasoning")
+    assert parse(parser, [text], cut_off=True) == (text, "", [])
+    assert sum(taken) < 3 * len(text)

@@ -22,6 +22,7 @@ class Abilities:
     parallel_calls: bool
     long_call_ids: bool
     hidden_parameters: frozenset[str]
+    typed_defaults: bool  # the default of a choice may be other than a string
     reasoning_field: ReasoningField
     thinking_switch: bool
 
@@ -50,10 +51,14 @@ def _round_trip(*call_ids: str, field: ReasoningField | None = None) -> list[dic
     return [_says("user", "QUESTION"), assistant | {"tool_calls": calls}, *results]
 
 
+def _tools(properties: dict[str, Any]) -> list[dict[str, Any]]:
+    parameters = {"type": "object", "properties": properties}
+    return [{"type": "function", "function": {"name": "probe", "description": "PURPOSE", "parameters": parameters}}]
+
+
 def probe(template: ChatTemplate) -> Abilities:
     properties = {key: {"type": "string", "description": f"ABOUT_{key}"} for key in ("key", *_KEYWORDS)}
-    parameters = {"type": "object", "properties": properties}
-    tools = [{"type": "function", "function": {"name": "probe", "description": "PURPOSE", "parameters": parameters}}]
+    tools = _tools(properties)
 
     def render(messages: list[dict[str, Any]], **variables: Any) -> str:
         try:
@@ -76,6 +81,7 @@ def probe(template: ChatTemplate) -> Abilities:
         parallel_calls="ARGUMENT1" in render(_round_trip("123456789", "987654321"), tools=tools),
         long_call_ids=bool(render(_round_trip("call_0123456789"), tools=tools)),
         hidden_parameters=frozenset(properties.keys() - declared if "key" in declared else ()),
+        typed_defaults=bool(render([user], tools=_tools({"key": {"type": "integer", "enum": [1], "default": 1}}))),
         # A template that knows no blocks may print the list of them as it is.
         reasoning_field=next(
             (field for field, text in thoughts.items() if "THOUGHT" in text and "'THOUGHT'" not in text), fields[0]

@@ -134,4 +134,14 @@ def declaration(tool: Tool, abilities: Abilities) -> dict[str, Any]:
     if isinstance(properties, dict):
         for key in sorted(abilities.hidden_parameters & properties.keys()):
             description += f"\nIt also has the parameter `{key}`: {json_text.encode(properties[key])}"
+        if not abilities.typed_defaults:
+            schema = {**schema, "properties": {key: _with_text_default(each) for key, each in properties.items()}}
     return {"type": "function", "function": {"name": tool.name, "description": description, "parameters": schema}}
+
+
+def _with_text_default(schema: Any) -> Any:
+    """gpt-oss's template joins the default of a choice to its own text, which fails for anything but a string."""
+    is_choice = isinstance(schema, dict) and (schema.get("enum") or schema.get("oneOf"))
+    if is_choice and not isinstance(schema.get("default", ""), str):
+        return {**schema, "default": json_text.encode(schema["default"])}
+    return schema

@@ -63,8 +63,10 @@ def allowed_types(schema: object, root: Schema) -> frozenset[str]:
 
 
 def parameter_types(parameters: Schema, key: str) -> frozenset[str]:
-    declared = (branch.get("properties") for branch in branches(parameters, parameters))
-    return allowed_types({"anyOf": [each.get(key) for each in declared if isinstance(each, Mapping)]}, parameters)
+    objects = list(branches(parameters, parameters))
+    listed = (branch.get("properties") for branch in objects)
+    declared = [each[key] for each in listed if isinstance(each, Mapping) and key in each]
+    return allowed_types({"anyOf": declared or [branch.get("additionalProperties") for branch in objects]}, parameters)
 
 
 def can_only_be_string(beginning: str, types: frozenset[str]) -> bool:
