@@ -1,9 +1,10 @@
 import { defineConfig } from "vite";
+import { bytecode } from "./tooling/bytecode-plugin.ts";
 import { site, woff2Only } from "./tooling/site-plugin.ts";
 
 export default defineConfig({
   base: "./",
-  plugins: [site(), woff2Only()],
+  plugins: [bytecode(), site(), woff2Only()],
   build: {
     target: "es2023",
     cssTarget: ["chrome123", "firefox120", "safari17.5"], // older ones would lose light-dark()
@@ -18,6 +19,7 @@ export default defineConfig({
         worker: "src/worker/main.ts",
         python: "src/worker/python.ts",
       },
+      checks: { bundlerTimings: false }, // the first build spends seconds on bytecode
       preserveEntrySignatures: "allow-extension",
       output: { entryFileNames: ({ name }) => (name === "index" ? "assets/index-[hash].js" : "[name].js") },
     },

@@ -29,6 +29,7 @@ export function site(): Plugin {
 
 function stampServiceWorker(folder: string): void {
   const files = readdirSync(folder, { recursive: true, encoding: "utf8" })
+    .filter((name) => !name.endsWith("python_stdlib.zip")) // the page loads a compiled one
     .filter((name) => name !== SERVICE_WORKER && statSync(join(folder, name)).isFile())
     .sort();
   const hash = createHash("sha256");

@@ -1,4 +1,5 @@
 // Starts Python with the engine in it. Built as dist/python.js, which the tests also load.
+import * as bytecode from "virtual:bytecode";
 import type { loadPyodide, PyodideAPI } from "pyodide";
 import { gpu } from "../gpu.ts";
 
@@ -15,7 +16,7 @@ async function download(url: URL): Promise<Response> {
 
 async function startInterpreter(folder: URL): Promise<PyodideAPI> {
   const module: { loadPyodide: typeof loadPyodide } = await import(/* @vite-ignore */ `${folder}pyodide.mjs`);
-  return module.loadPyodide({ indexURL: folder.href });
+  return module.loadPyodide({ indexURL: folder.href, stdLibURL: bytecode.stdlib });
 }
 
 /** `runtime` is the folder that holds Pyodide, the wheels and their manifest. */
@@ -23,7 +24,9 @@ export async function startPython(runtime: URL): Promise<PyodideAPI> {
   const manifest: Manifest = await (await download(new URL("manifest.json", runtime))).json();
   const [python, ...wheels] = await Promise.all([
     startInterpreter(new URL(manifest.pyodide, runtime)),
-    ...manifest.wheels.map(async (name) => (await download(new URL(name, runtime))).arrayBuffer()),
+    ...[...manifest.wheels, bytecode.packages].map(async (name) =>
+      (await download(new URL(name, runtime))).arrayBuffer(),
+    ),
   ]);
   const extractDir: string = python.runPython("import site; site.getsitepackages()[0]");
   for (const wheel of wheels) python.unpackArchive(wheel, "zip", { extractDir });

@@ -1,0 +1,54 @@
+// Pyodide ships Python as source, and compiling it is a third of the page's start. So the build does that, once.
+import { createHash } from "node:crypto";
+import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
+import { join, resolve } from "node:path";
+import { loadPyodide } from "pyodide";
+import type { Plugin } from "vite";
+
+const MODULE = "virtual:bytecode";
+const ARCHIVES = ["stdlib", "packages"];
+
+/** Returns the folder that holds the archives. The engine's wheel is left out, so that they seldom change. */
+async function compile(root: string, runtime: string): Promise<string> {
+  const manifest: { pyodide: string; wheels: string[] } = JSON.parse(
+    readFileSync(join(runtime, "manifest.json"), "utf8"),
+  );
+  const wheels = manifest.wheels.filter((name) => !name.startsWith("shaderlm-"));
+  const script = readFileSync(join(root, "tooling", "bytecode.py"), "utf8");
+  const key = createHash("sha256").update([manifest.pyodide, ...wheels, script].join());
+  const folder = join(root, "node_modules", ".cache", `bytecode-${key.digest("hex").slice(0, 16)}`);
+  if (existsSync(join(folder, "done"))) return folder;
+
+  const python = await loadPyodide();
+  const extractDir: string = python.runPython("import site; site.getsitepackages()[0]");
+  for (const name of wheels) {
+    python.unpackArchive(new Uint8Array(readFileSync(join(runtime, name))), "zip", { extractDir });
+  }
+  python.runPython(script);
+  mkdirSync(folder, { recursive: true });
+  for (const name of ARCHIVES) writeFileSync(join(folder, `${name}.zip`), python.FS.readFile(`/tmp/${name}.zip`));
+  writeFileSync(join(folder, "done"), "");
+  return folder;
+}
+
+/** Provides a module that exports the URL of each archive. */
+export function bytecode(): Plugin {
+  let [root, runtime] = ["", ""];
+  return {
+    name: "shaderlm-bytecode",
+    configResolved(config) {
+      [root, runtime] = [config.root, resolve(config.root, config.build.outDir, "runtime")];
+    },
+    resolveId: (id) => (id === MODULE ? `\0${id}` : null),
+    async load(id) {
+      if (id !== `\0${MODULE}`) return null;
+      const folder = await compile(root, runtime);
+      const exported = (name: string) => {
+        const source = readFileSync(join(folder, `${name}.zip`));
+        const file = this.emitFile({ type: "asset", name: `bytecode-${name}.zip`, source });
+        return `export const ${name} = import.meta.ROLLUP_FILE_URL_${file};`;
+      };
+      return ARCHIVES.map(exported).join("\n");
+    },
+  };
+}
