@@ -9,57 +9,18 @@ from hypothesis import strategies as st
 
 from shaderlm.errors import ModelError
 from shaderlm.text.tokenizer import load_tokenizer
-from shaderlm.weights.gguf_reader import open_gguf
 from shaderlm.weights.importer import import_safetensors, tensors
-from shaderlm.weights.source import FileSource, MemorySource
+from shaderlm.weights.source import FileSource
+from tests.support.importing import convert, edited, imported, read_folder, with_weights, without
 from tests.support.random_models import (
     FIXTURES,
     TEMPLATE,
     random_config,
-    random_weights,
     write_random_model,
-    write_safetensors,
 )
+from tests.support.random_weights import random_weights
 
 BEGIN, STOP, TURN, WAIT, HALT, THINK = range(380, 386)
-
-
-class Collected(bytearray):
-    async def write(self, data):
-        self.extend(data)
-
-
-class Files(dict):
-    def __repr__(self):
-        return repr(list(self))
-
-
-def read_folder(folder):
-    return Files({path.name: path.read_bytes() for path in folder.iterdir()})
-
-
-async def convert(files, quantize="none"):
-    sink = Collected()
-    sources = [MemorySource(f"tiny/{name}", data) for name, data in files.items()]
-    await import_safetensors(sources, sink, name="tiny", quantize=quantize)
-    return bytes(sink)
-
-
-async def imported(files, quantize="none"):
-    return await open_gguf([MemorySource("tiny.gguf", await convert(files, quantize))])
-
-
-def edited(files, name, **changes):
-    return files | {name: json.dumps(json.loads(files.get(name, "{}")) | changes).encode()}
-
-
-def without(files, *names):
-    return {name: data for name, data in files.items() if name not in names}
-
-
-def with_weights(files, folder, weights, dtype="float32"):
-    write_safetensors(folder / "changed", weights, dtype)
-    return files | {"model.safetensors": (folder / "changed").read_bytes()}
 
 
 @pytest.fixture(scope="module")
@@ -218,14 +179,24 @@ def test_any_value_in_any_json_imports_or_is_refused(llama, mistral, data):
         loop.close()
 
 
-async def test_memory_stays_far_below_one_tensor(tmp_path):
+@pytest.mark.parametrize(
+    ("family", "large"),  # each has matrices of 34 MB
+    [
+        ("qwen3", {"intermediate_size": 1 << 17}),
+        (
+            "qwen35moe",
+            {"moe_intermediate_size": 1 << 14, "layer_types": ["full_attention"], "mtp_num_hidden_layers": 0},
+        ),
+    ],
+    ids=["dense", "experts"],
+)
+async def test_memory_stays_far_below_one_tensor(tmp_path, family, large):
     class Discarded:
         async def write(self, data):
             pass
 
-    write_random_model(tmp_path, "qwen3", num_hidden_layers=1, intermediate_size=1 << 17)  # three of 34 MB each
+    write_random_model(tmp_path, family, num_hidden_layers=1, **large)
     sources = [FileSource(path) for path in tmp_path.iterdir()]
-    await import_safetensors(sources, Discarded(), name="large", quantize="none")  # so that imports are not counted
     tracemalloc.start()
     await import_safetensors(sources, Discarded(), name="large")
     _, peak = tracemalloc.get_traced_memory()

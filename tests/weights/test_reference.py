@@ -76,6 +76,13 @@ def test_gguf_is_chosen_by_its_quantization(text, expected):
     assert chosen(text, GGUFS) == expected
 
 
+def test_without_a_usual_quantization_four_bits_are_preferred_and_draft_heads_are_no_models():
+    others = ["M-UD-IQ1_S.gguf", "mtp-M-Q8_0.gguf", "Model-name-Q8_0.gguf"]
+    for name in ("M-UD-Q4_K_XL.gguf", "M-MXFP4_MOE.gguf", "M-IQ4_XS.gguf"):
+        assert chosen("o/r", [*others, name]) == [name]
+    assert chosen("o/r:Q8_0", others) == ["Model-name-Q8_0.gguf"]
+
+
 def test_safetensors_model_brings_only_what_the_import_reads():
     extras = ["consolidated.safetensors", "onnx/model.safetensors", "original/tokenizer.model", "README.md"]
     assert chosen("o/r:Q4_0", extras + SAFETENSORS) == SAFETENSORS

@@ -8,6 +8,7 @@ import sys
 from collections import namedtuple
 from pathlib import Path
 
+import gguf
 import huggingface_hub
 import pytest
 
@@ -214,6 +215,23 @@ async def test_what_cannot_run_is_refused_before_the_download(hub, tmp_path):
     }.items():
         with pytest.raises(ModelError, match=message):
             await open_model(model, check=check_runnable)
+    assert list_models() == [] and large_files(tmp_path) == []
+
+
+async def test_unknown_tensor_type_or_tokenizer_is_refused_before_the_download(hub, tmp_path):
+    whole, entry = hub.model.read_bytes(), b"token_embd.weight\2\0\0\0"
+    type_at = whole.index(entry) + len(entry) + 16
+    for data, message in {
+        whole[:type_at] + bytes([gguf.GGMLQuantizationType.I8]) + whole[type_at + 1 :]: "type I8; supported are",
+        whole[:type_at] + bytes([200]) + whole[type_at + 1 :]: "unknown GGML type 200",
+        whole.replace(b"gpt2", b"rwkv"): "tokenizer 'rwkv' is not supported",
+    }.items():
+        hub.model.write_bytes(data)
+        with pytest.raises(ModelError, match=message):
+            await open_model("own/gguf", check=check_runnable)
+    (hub.repos["own/tensors"] / "tokenizer.json").write_text('{"model": {"type": "Unigram"}}')
+    with pytest.raises(ModelError, match="'Unigram' tokenizer"):
+        await open_model("own/tensors")
     assert list_models() == [] and large_files(tmp_path) == []
 
 

@@ -11,6 +11,7 @@ from shaderlm.graph.builder import Graph
 from shaderlm.graph.cache_layout import Q8_BLOCK, CacheType, page_bytes
 from shaderlm.graph.step import PAGE_TOKENS
 from shaderlm.models.families import Model, describe_model
+from shaderlm.text.tokenizer import load_tokenizer
 from shaderlm.weights.model_file import ModelFile
 
 MIB = 1 << 20
@@ -28,6 +29,7 @@ class CacheSize:
 
 def check_runnable(file: ModelFile) -> None:
     describe_model(file)
+    load_tokenizer(file.metadata, file.name)
 
 
 def memory_needed(file: ModelFile, ctx_size: int) -> int:

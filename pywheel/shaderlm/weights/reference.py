@@ -20,10 +20,13 @@ _LINK = re.compile(
     r"(?:/(?:blob|resolve|raw|tree)/(?P<revision>[^/?#]+)(?:/(?P<path>[^?#]*))?)?/?(?:[?#].*)?",
     re.ASCII,
 )
-_QUANT = re.compile(r"(?:^|[-._/])((?:UD-)?(?:[IT]?Q\d(?:_[0-9A-Z]{1,3})*|B?FP?(?:16|32)|MXFP4))(?=[-./]|$)")
-_NOT_A_MODEL = re.compile(r"mmproj|(^|/)imatrix[^/]*$|\.imatrix\.gguf$", re.IGNORECASE)
+_QUANT = re.compile(r"(?:^|[-._/])((?:UD-)?(?:[IT]?Q\d(?:_[0-9A-Z]{1,3})*|B?FP?(?:16|32)|MXFP4(?:_MOE)?))(?=[-./]|$)")
+_NOT_A_MODEL = re.compile(r"mmproj|(^|/)(imatrix|mtp-)[^/]*$|\.imatrix\.gguf$", re.IGNORECASE)
 _UNQUANTIZED = ("F16", "FP16", "BF16", "F32", "FP32")
-_PREFERRED = ("Q4_K_M", "Q4_0", "Q4_K_S", "Q5_K_M", "Q5_K_S", "Q5_0", "Q8_0", "Q6_K", "MXFP4", *_UNQUANTIZED)
+_PREFERRED = (
+    *("Q4_K_M", "UD-Q4_K_M", "UD-Q4_K_XL", "Q4_0", "Q4_K_S", "MXFP4", "MXFP4_MOE", "IQ4_XS", "IQ4_NL"),
+    *("Q5_K_M", "Q5_K_S", "Q5_0", "Q8_0", "Q6_K", *_UNQUANTIZED),
+)
 
 
 @dataclass(frozen=True)

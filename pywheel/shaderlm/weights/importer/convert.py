@@ -15,6 +15,7 @@ from shaderlm.weights.importer.safetensors import read_tensors
 from shaderlm.weights.importer.scope import Scope, text_tensors
 from shaderlm.weights.importer.tensors import plan_tensors
 from shaderlm.weights.importer.text_settings import text_metadata
+from shaderlm.weights.importer.vocabulary import read_vocabulary
 from shaderlm.weights.source import ByteSource
 
 IMPORT_VERSION = 1  # raise it when the same folder would give a better file: stored imports are then made again
@@ -28,9 +29,12 @@ class Sink(Protocol):
 
 
 async def check_importable(sources: Sequence[ByteSource], *, name: str) -> None:
-    """Refuse a model from its config.json alone, before its weights are downloaded."""
-    family, config = await _read_config(Folder(name, sources))
+    """Refuse a model from its config and tokenizer, before its weights are downloaded."""
+    folder = Folder(name, sources)
+    family, config = await _read_config(folder)
     family.metadata(config)
+    if config.get("vocab_size"):
+        await read_vocabulary(folder, config.count("vocab_size"))
 
 
 async def import_safetensors(

@@ -39,7 +39,8 @@ def find_family(config: Config) -> tuple[Family, Config]:
         raise ModelError(f"{config.name} describes quantized weights{named}. Use the original model, or a GGUF of it.")
     if inner := _WRAPPERS.get(str(config.get("model_type"))):
         text = {key: value for key, value in config.section("text_config").values.items() if value is not None}
-        config = Config(config.name, {**config.values, "model_type": inner, **text})
+        ends = config.get("eos_token_id", text.get("eos_token_id"))  # the outer list is the longer
+        config = Config(config.name, {**config.values, "model_type": inner, **text, "eos_token_id": ends})
     if family := FAMILIES.get(str(config.get("model_type"))):
         return family, Config(config.name, {**family.defaults, **config.values})
     raise config.unsupported("model_type", ", ".join([*FAMILIES, *_WRAPPERS]))
