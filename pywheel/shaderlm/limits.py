@@ -12,6 +12,7 @@ MAX_MODEL_JSON_BYTES = 100 << 20  # a safetensors header, tokenizer.json, or a H
 # Requests.
 MAX_BODY_BYTES = 64 << 20
 MAX_JSON_DEPTH = 128  # of a request body, and of the arguments that a model writes
+MAX_JSON_CONTAINERS = 1 << 16  # objects and lists in a request body
 MAX_CHOICES = 128  # `n`, times the number of prompts
 MAX_STOP_STRINGS = 64
 MAX_STOP_CHARS = 1024

@@ -3,7 +3,7 @@
 import pytest
 
 from shaderlm.engine.requests import Sampling
-from shaderlm.limits import MAX_JSON_DEPTH, MAX_TOKENIZE_CHARS
+from shaderlm.limits import MAX_JSON_CONTAINERS, MAX_JSON_DEPTH, MAX_TOKENIZE_CHARS
 from tests.support.serving import WEATHER, chat_tools, user
 
 CHAT, COMPLETIONS, MESSAGES, RESPONSES = "/v1/chat/completions", "/v1/completions", "/v1/messages", "/v1/responses"
@@ -167,6 +167,7 @@ async def test_a_strict_schema_that_cannot_be_enforced_is_a_400_that_names_the_k
         ('{"messages": "é"}'.encode("utf-16"), "not UTF-8"),
         (b'{"a":' + b"[" * MAX_JSON_DEPTH + b"]" * MAX_JSON_DEPTH + b"}", f"limit of {MAX_JSON_DEPTH}"),
         (b"[" * 1_000_000, f"limit of {MAX_JSON_DEPTH}"),
+        (b'{"messages": [' + b"{}," * MAX_JSON_CONTAINERS + b"{}]}", f"limit of {MAX_JSON_CONTAINERS:,}"),
     ],
     ids=lambda value: str(value[:20]),
 )

@@ -88,7 +88,7 @@ async def test_sixty_large_tools(api, model):
 
 @pytest.fixture(scope="module")
 async def smollm2():
-    async with serve_model(smollm2_gguf("Q8_0"), ctx_size=1024) as served:
+    async with serve_model(smollm2_gguf("Q4_0"), "gpu", ctx_size=1024) as served:
         yield served
 
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from shaderlm.errors import RequestError
-from shaderlm.limits import MAX_JSON_DEPTH
+from shaderlm.limits import MAX_JSON_CONTAINERS, MAX_JSON_DEPTH
 from shaderlm.text.output import json_text
 
 T = TypeVar("T")
@@ -24,6 +24,8 @@ def parse_body(body: bytes) -> "Fields":
     steps = np.where(np.isin(brackets, list(b"[{")), np.int8(1), np.int8(-1))
     if steps.cumsum(dtype=np.int32).max(initial=0) > MAX_JSON_DEPTH:
         raise RequestError(f"The request body is nested deeper than the limit of {MAX_JSON_DEPTH} levels.")
+    if len(brackets) > 2 * MAX_JSON_CONTAINERS:
+        raise RequestError(f"The request body has more than the limit of {MAX_JSON_CONTAINERS:,} objects and lists.")
     try:
         data = json_text.decode(body.decode("utf-8-sig"))
     except UnicodeDecodeError:

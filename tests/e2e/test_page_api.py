@@ -1,0 +1,147 @@
+"""The API inside Chromium, on the page's own adapter: tools, logprobs, grammars, the cache and errors."""
+
+import asyncio
+import json
+import random
+
+import jsonschema
+import pytest
+
+from tests.api.conftest import SCRIPTS
+from tests.support.answers import SUMMARY, answer_format, short_schema
+from tests.support.models import smollm2_gguf
+from tests.support.serving import WEATHER, anthropic_tools, chat_tools, responses_tools, scripted, user
+
+CHAT, MESSAGES, RESPONSES = "/v1/chat/completions", "/v1/messages", "/v1/responses"
+
+
+class Tab:
+    """A page that has loaded a model with shaderlm.js."""
+
+    def __init__(self, page, site):
+        self._page, self._site = page, site
+
+    async def load(self, path, context_size):
+        await self._page.goto(f"{self._site.origin}/site/manifest.json")
+        health = await self._page.evaluate(
+            """async ([url, contextSize]) => {
+                const { createEngine } = await import("./shaderlm.js");
+                const model = await (await fetch(url)).blob();
+                window.engine = await createEngine({ model, contextSize, device: "gpu" });
+                return (await engine.fetch("/health")).json();
+            }""",
+            [self._site.serve(path), context_size],
+        )
+        assert health["device"].startswith("WebGPU")
+
+    async def fetch(self, path, body):
+        return await self._page.evaluate(
+            """async ([path, body]) => {
+                const response = await engine.fetch(path, { method: "POST", body });
+                return [response.status, await response.text()];
+            }""",
+            [path, json.dumps({"temperature": 0} | body)],
+        )
+
+    async def whole(self, path, body):
+        status, text = await self.fetch(path, body)
+        assert status == 200, text
+        return json.loads(text)
+
+    async def events(self, path, body):
+        status, text = await self.fetch(path, body | {"stream": True})
+        assert status == 200, text
+        return [json.loads(line[6:]) for line in text.split("\n") if line.startswith("data: {")]
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return scripted(tmp_path_factory.mktemp("page-api"), {name: SCRIPTS[name] for name in ("emoji", "thinks", "stops")})
+
+
+@pytest.fixture(scope="module")
+async def tab(browser, site, model):
+    async with await browser.new_context() as context:
+        opened = Tab(await context.new_page(), site)
+        await opened.load(model.path, 1024)
+        yield opened
+
+
+@pytest.mark.parametrize("count", [5, 100])
+async def test_logprobs_of_a_call_streamed_and_whole(tab, model, count):
+    body = {
+        "messages": user(model.cues["emoji"]),
+        "tools": chat_tools(WEATHER),
+        "logprobs": True,
+        "top_logprobs": count,
+    }
+    [choice] = (await tab.whole(CHAT, body))["choices"]
+    assert json.loads(choice["message"]["tool_calls"][0]["function"]["arguments"]) == {"town": "🦀 Bay"}
+    pieces = [chunk["choices"][0]["logprobs"] for chunk in await tab.events(CHAT, body)]
+    for entries in (choice["logprobs"]["content"], [entry for piece in pieces if piece for entry in piece["content"]]):
+        assert [bytes(entry["bytes"]) for entry in entries] == [*model.pieces["emoji"], b""]
+        for entry in entries:
+            assert len({candidate["id"] for candidate in entry["top_logprobs"]}) == count
+            assert (entry["top_logprobs"][0]["id"], entry["logprob"]) == (entry["id"], pytest.approx(0, abs=0.01))
+
+
+async def test_each_protocol_at_once(tab, model):
+    message, response, completion = await asyncio.gather(
+        tab.whole(MESSAGES, {"messages": user(model.cues["emoji"]), "tools": anthropic_tools(WEATHER)}),
+        tab.events(RESPONSES, {"input": model.cues["thinks"], "tools": responses_tools(WEATHER)}),
+        tab.whole("/v1/completions", {"prompt": model.cues["stops"], "stop": "<END>", "n": 2}),
+    )
+    assert (message["content"][0]["input"], message["stop_reason"]) == ({"town": "🦀 Bay"}, "tool_use")
+    assert [item["content"][0]["text"] for item in response[-1]["response"]["output"]] == [
+        "Two a day.",
+        "Fourteen in a week.",
+    ]
+    assert [choice["text"] for choice in completion["choices"]] == ["alpha beta<ENDless "] * 2
+
+
+async def test_a_forced_call_its_result_and_a_structured_summary(tab):
+    """With no cue the model draws every token alike, so the grammar alone gives the reply its form."""
+    messages = user("What is the weather in Oban?")
+    body = {"tools": chat_tools(WEATHER), "temperature": 1.3, "seed": 1, "enable_thinking": False}
+    named = {"type": "function", "function": {"name": "weather"}}
+    first = await tab.whole(CHAT, body | {"messages": messages, "tool_choice": named})
+    said = first["choices"][0]["message"]
+    [call] = said["tool_calls"]
+    jsonschema.validate(json.loads(call["function"]["arguments"]), WEATHER["parameters"])
+    messages += [said, {"role": "tool", "tool_call_id": call["id"], "content": "Rain"}]
+    body |= {
+        "messages": messages,
+        "response_format": answer_format(SUMMARY),
+        "logit_bias": {ord("{"): 10, ord("<"): -100},
+    }
+    second = await tab.whole(CHAT, body)
+    jsonschema.validate(json.loads(second["choices"][0]["message"]["content"]), SUMMARY)
+    assert second["usage"]["prompt_tokens_details"]["cached_tokens"] >= 0.95 * first["usage"]["prompt_tokens"]
+
+
+async def test_errors_keep_each_protocols_shape(tab):
+    status, text = await tab.fetch(MESSAGES, {"messages": user("x" * 2000)})
+    assert (status, json.loads(text)["error"]["message"]) == (400, "prompt is too long: 2020 tokens > 1024 maximum")
+    failed = (await tab.events(RESPONSES, {"input": "x" * 2000}))[-1]
+    assert failed["response"]["error"]["code"] == "context_length_exceeded"
+
+
+async def test_a_deep_schema_fits_the_pages_smaller_stack(tab):
+    nested = json.loads('{"items":' * 120 + "{}" + "}" * 120)
+    reply = await tab.whole(CHAT, {"messages": user("x"), "response_format": answer_format(nested), "max_tokens": 1})
+    assert reply["usage"]["completion_tokens"] == 1
+
+
+async def test_smollm2_obeys_generated_schemas(context, site):
+    tab = Tab(await context.new_page(), site)
+    await tab.load(smollm2_gguf("Q4_0"), 256)
+    schemas = [short_schema(random.Random(seed), depth=0) for seed in range(3)]
+    body = {"prompt": "JSON:", "temperature": 1.3}
+    replies = await asyncio.gather(
+        *(
+            tab.whole("/v1/completions", body | {"seed": seed, "response_format": answer_format(schema)})
+            for seed, schema in enumerate(schemas)
+        )
+    )
+    for schema, reply in zip(schemas, replies, strict=True):
+        jsonschema.validate(json.loads(reply["choices"][0]["text"]), schema, format_checker=jsonschema.FormatChecker())
