@@ -205,13 +205,13 @@ async def test_axe_finds_nothing_serious(app, theme):
 async def test_a_long_chat_opens_at_its_end_and_streaming_touches_only_the_reply(app, tmp_path):
     await app.import_chats(tmp_path, [long_chat(500, "Some **bold** text.") | {"context_start": "m498"}])
     await app.chats.get_by_role("link", name="500 messages").click()
-    await expect(app.log.get_by_text("Answer 499.")).to_be_in_viewport()
-    await expect(app.log.locator("article")).to_have_count(500)
-    await expect(app.log.get_by_text("Answer 499.")).to_be_in_viewport()
-    await app.box.fill(CUES["endless"])
-    await app.box.press("Enter")
-    await expect(app.log.locator("article").last).to_contain_text("Round")
-    touched = await app.log.evaluate("""(log) => new Promise((resolve) => {
+    find = app.page.locator  # by role would take seconds in so large a page
+    await expect(find("article")).to_have_count(500)
+    await expect(find("article").last).to_be_in_viewport()
+    await find("textarea").fill(CUES["endless"])
+    await app.page.keyboard.press("Enter")
+    await expect(find("article").last).to_contain_text("Round")
+    touched = await find("[role=log]").evaluate("""(log) => new Promise((resolve) => {
         const articles = new Set();
         let changes = 0;
         new MutationObserver((records) => {
@@ -224,9 +224,10 @@ async def test_a_long_chat_opens_at_its_end_and_streaming_touches_only_the_reply
     assert touched == 1
     await app.page.mouse.move(700, 300)
     await app.page.mouse.wheel(0, -3000)
-    await app.click("Scroll to the end")
-    await app.click("Stop")
-    await expect(app.log.get_by_text("Stopped.")).to_be_in_viewport()
+    await find("[aria-label='Scroll to the end']").click()
+    await find("[aria-label=Stop]").click()
+    await expect(find(".ending")).to_be_in_viewport()
+    await find(".new-chat").click()
 
 
 async def test_the_benchmark_measures_the_model_and_gives_it_back(app):

@@ -75,6 +75,7 @@ class PageHost {
 
   private load(init: RequestInit): Promise<Response> {
     const request: LoadRequest = json(init);
+    void navigator.storage?.persist?.().catch(() => {}); // or the browser may drop models and chats when space is short
     if (this.connection.closed) this.connection = this.connect();
     return this.connection.fetch(
       "/app/load",

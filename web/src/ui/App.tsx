@@ -4,6 +4,7 @@ import { useEffect } from "preact/hooks";
 import { chat, openId } from "../state/chats.ts";
 import { device, loading, model } from "../state/model.ts";
 import { dismiss, notices } from "../state/notices.ts";
+import { preferences } from "../state/preferences.ts";
 import { BenchmarkDialog } from "./BenchmarkDialog.tsx";
 import { Composer } from "./Composer.tsx";
 import { Conversation } from "./Conversation.tsx";
@@ -18,7 +19,8 @@ import { Welcome } from "./Welcome.tsx";
 const narrow = matchMedia("(max-width: 800px)");
 
 function DeviceBadge() {
-  const label = model.value?.device ?? device.value?.label ?? "Checking…";
+  const expected = preferences.value.device === "cpu" ? "CPU" : device.value?.label;
+  const label = model.value?.device ?? expected ?? "Checking…";
   const Icon = label.startsWith("CPU") ? Cpu : Gpu;
   return (
     <output class="device" aria-label="Device" title={label}>

@@ -10,7 +10,7 @@ const RANDOM = { "random:135m": "135M, 76 MB", "random:1b": "1B, 0.7 GB", "rando
 const FIELDS: [keyof Workload, label: string, usual: number, least: number][] = [
   ["prompt_tokens", "Prompt tokens", 128, 0],
   ["decode_tokens", "Tokens to generate", 32, 0],
-  ["depth", "Tokens already in context", 0, 0],
+  ["depth", "Context depth", 0, 0],
   ["runs", "Timed runs", 3, 1],
 ];
 

@@ -1,0 +1,182 @@
+"""The static site as a visitor meets it: the first visit, links to models, no network, no WebGPU, a crash."""
+
+import asyncio
+import contextlib
+import re
+import shutil
+from urllib.parse import urlsplit
+
+import pytest
+from playwright.async_api import Error, expect
+
+from tests.e2e.driver import App
+from tests.e2e.scripts import CUES, SCRIPTS
+from tests.support.browser import BUILT_SITE, chromium_options
+from tests.support.command import shaderlm
+from tests.support.models import SMOLLM2, smollm2_folder
+from tests.support.static_host import StaticHost
+
+# Runs in the worker, below the engine: what the browser's own WebGPU is asked to do.
+COUNT_GPU_WORK = """() => {
+    self.work = { submit: 0, dispatchWorkgroups: 0 };
+    for (const [owner, name] of [[GPUQueue, "submit"], [GPUComputePassEncoder, "dispatchWorkgroups"]]) {
+        const original = owner.prototype[name];
+        owner.prototype[name] = function (...values) {
+            work[name]++;
+            return original.apply(this, values);
+        };
+    }
+}"""
+ADAPTER_NAME = """async () => {
+    const { info } = await navigator.gpu.requestAdapter();
+    return info.description || info.architecture;
+}"""
+
+
+async def hold_back_python(context):
+    """Returns the event that lets Pyodide's download go on."""
+    released = asyncio.Event()
+
+    async def wait(route):
+        await released.wait()
+        await route.continue_()
+
+    await context.route("**/runtime/manifest.json", wait)
+    return released
+
+
+async def test_a_first_visit_is_one_click_from_smollm2_on_the_pages_own_adapter(context, site, hub):
+    hub.repos[SMOLLM2] = smollm2_folder()
+    origins = set()
+    context.on("request", lambda request: origins.add(urlsplit(request.url).netloc))
+    python = await hold_back_python(context)
+    app = await App.open(context, f"{site.origin}/site/")
+    advice = app.page.get_by_role("region", name="Recommended model")
+    await expect(advice).to_contain_text(re.compile("SmolLM2 135M.*software adapter"))
+    await expect(app.device).to_contain_text(re.compile(f"WebGPU.*{await app.page.evaluate(ADAPTER_NAME)}"))
+    assert await app.serious_violations() == []
+
+    # All of this works before Python has started.
+    await app.settings({"Hub mirror": hub.origin, "Temperature": 0, "Longest reply": 8})
+    await app.click("Download and chat")
+    await app.send(None, "What is the capital of France?")
+    await expect(app.reply).to_contain_text("Waiting for the model")
+    (worker,) = app.page.workers
+    await worker.evaluate(COUNT_GPU_WORK)
+    python.set()
+
+    await app.ready("SmolLM2")
+    await app.finished()
+    await expect(app.reply).to_contain_text("The capital of France is Paris.")
+    await expect(app.device).to_contain_text(re.compile(f"WebGPU.*{await worker.evaluate(ADAPTER_NAME)}"))
+    work, tokens, layers = await worker.evaluate("work"), 8, 30
+    assert work["submit"] >= tokens and work["dispatchWorkgroups"] >= tokens * layers
+    assert origins == {urlsplit(host.origin).netloc for host in (site, hub)}
+    assert not any("/v1/" in path for host in (site, hub) for path, _ in host.requests)
+    assert app.errors + await app.page.evaluate("violations") == []
+
+
+@pytest.mark.parametrize(
+    ("vendor", "memory", "model"), [("nvidia", 16, "Qwen3 4B"), ("intel", 8, "Qwen3 1.7B"), ("intel", 4, "Qwen3 0.6B")]
+)
+async def test_a_graphics_card_gets_a_qwen3_of_its_size(context, site, vendor, memory, model):
+    await context.route("**/worker.js", lambda route: route.fulfill(body="", content_type="text/javascript"))
+    await context.add_init_script(f"""
+        navigator.gpu.requestAdapter = async () => ({{ info: {{ vendor: "{vendor}", architecture: "new" }} }});
+        Object.defineProperty(navigator, "deviceMemory", {{ value: {memory} }});
+    """)
+    app = await App.open(context, f"{site.origin}/site/")
+    await expect(app.page.get_by_role("region", name="Recommended model").get_by_role("heading")).to_have_text(model)
+    await expect(app.device).to_have_text(f"WebGPU: {vendor} new")
+
+
+async def test_without_webgpu_the_page_says_why_and_runs_on_the_cpu(playwright, site, hub, chat_model):
+    hub.repos[SMOLLM2] = chat_model.parent
+    options = chromium_options(webgpu=False)
+    async with await playwright.chromium.launch(**options) as browser:
+        app = await App.open(await browser.new_context(), f"{site.origin}/site/")
+        await expect(app.page.get_by_role("region", name="Recommended model")).to_contain_text(
+            re.compile("SmolLM2 135M.*WebGPU found no graphics adapter.*on the CPU, slowly")
+        )
+        await app.settings({"Hub mirror": hub.origin})
+        await app.click("Download and run on the CPU")
+        await app.ask("hello")
+        await expect(app.reply).to_contain_text(SCRIPTS["hello"])
+        await expect(app.device).to_have_text(re.compile("^CPU"))
+
+
+async def test_a_link_to_another_origin_asks_before_downloading(context, site, hub, chat_model):
+    url = hub.serve(chat_model)
+    app = await App.open(context, f"{site.origin}/site/?model=birds/parrot")
+    await expect(app.alert).to_contain_text("from the Hugging Face Hub: birds/parrot")
+    await app.page.goto(f"{site.origin}/site/?model={url}")
+    await expect(app.alert).to_contain_text(f"from {urlsplit(url).netloc}")
+    assert hub.requests == []
+    await app.click("Download", app.alert)
+    await app.ready("parrot")
+
+
+async def test_a_written_site_works_offline_and_survives_a_crash(context, chat_model, tmp_path):
+    shaderlm("site", tmp_path)
+    shutil.copy(chat_model, tmp_path)
+    with StaticHost({"/some/where": tmp_path}) as host:
+        address = f"{host.origin}/some/where/"
+        app = await App.open(context, f"{address}?model=parrot.gguf")
+        await app.ready("parrot")
+        await app.page.wait_for_function("() => navigator.serviceWorker.controller")
+        session = await context.new_cdp_session(app.page)
+        obstacles = (await session.send("Page.getInstallabilityErrors"))["installabilityErrors"]
+        assert {obstacle["errorId"] for obstacle in obstacles} <= {"in-incognito"}
+    await context.set_offline(True)
+
+    await app.send("endless")
+    await expect(app.reply).to_contain_text("goes. Round")
+    await app.page.wait_for_timeout(1000)  # a reply is saved a few times a second
+    with contextlib.suppress(Error, TimeoutError):
+        await asyncio.wait_for(session.send("Page.crash"), 5)
+    await app.page.close()
+
+    app = await App.open(context, address)
+    await expect(app.alert).to_contain_text("The app crashed while parrot.gguf was at work")
+    await expect(app.reply).to_contain_text("Round and round")
+    await expect(app.model).to_have_text("Choose a model")
+    await app.click("Load anyway")
+    await app.new_chat()
+    await app.ask("markdown")  # the highlighter and KaTeX are loaded on demand
+    await expect(app.reply.locator(".katex")).to_have_count(2)
+    await expect(app.reply.locator(".hljs-keyword")).to_have_count(2)
+    await expect(app.device).to_contain_text("WebGPU")
+
+
+async def test_a_new_version_of_the_site_is_offered(context, tmp_path):
+    shutil.copytree(BUILT_SITE, tmp_path, dirs_exist_ok=True)
+    (tmp_path / "worker.js").write_text("")  # Python plays no part
+    with StaticHost({"/site": tmp_path}) as host:
+        app = await App.open(context, f"{host.origin}/site/")
+        await app.page.wait_for_function("() => navigator.serviceWorker.controller")
+        for name, old, new in [("service-worker.js", '"version":"', '"version":"2'), ("index.html", '"en"', '"en-GB"')]:
+            (tmp_path / name).write_text((tmp_path / name).read_text("utf-8").replace(old, new), "utf-8")
+        await app.page.reload()
+        await expect(app.page.locator("html")).to_have_attribute("lang", "en")
+        await app.page.evaluate("async () => void (await navigator.serviceWorker.ready).update()")
+        await app.click("Reload")
+        await expect(app.page.locator("html")).to_have_attribute("lang", "en-GB")
+
+
+def test_the_page_chats_on_webgpu_in_firefox(firefox, site, chat_model):
+    firefox.goto(f"{site.origin}/site/?model={site.serve(chat_model)}")
+    chat = """async (text) => {
+        const find = async (selector) => {
+            while (!document.querySelector(selector)) await new Promise((resolve) => setTimeout(resolve, 50));
+            return document.querySelector(selector);
+        };
+        const box = await find("[aria-label=Message]");
+        box.value = text;
+        box.dispatchEvent(new Event("input"));
+        (await find("[aria-label=Send]:enabled")).click();
+        await find("[aria-label=Regenerate]");
+        return ["[aria-label=Assistant]", "[aria-label=Device]"].map((name) => document.querySelector(name).innerText);
+    }"""
+    reply, device = firefox.evaluate(chat, CUES["hello"])
+    assert SCRIPTS["hello"] in reply
+    assert device.startswith("WebGPU")
