@@ -1,5 +1,6 @@
 {# Joins the softmax results of a context's splits; a thread makes one quad of one head. #}
 {% include "step.wgsl" %}
+{% include "softmax_end.wgsl" %}
 
 const QUADS = {{ cache.quads }}u;
 
@@ -23,5 +24,5 @@ fn main(@builtin(global_invocation_id) thread: vec3u) {
     mixed += weight * partials[at + quad];
     total += weight * sums.y;
   }
-  output[query * QUADS + quad] = mixed / total;
+  output[query * QUADS + quad] = normalized(thread.x / QUADS, mixed, top, total);
 }

@@ -8,7 +8,7 @@
 @compute @workgroup_size({{ lanes }})
 fn main(@builtin(workgroup_id) workgroup: vec3u, @builtin(local_invocation_index) lane: u32) {
   if (workgroup.y >= step.tokens) { return; }
-  let leader = step.token[workgroup.y];
+  let leader = token_at(workgroup.y);
   if (leader.index % {{ tile }}u != 0u) { return; }
   let count = min(leader.remaining, {{ tile }}u);
   {% if tile > 1 %}
@@ -32,10 +32,10 @@ fn main(@builtin(workgroup_id) workgroup: vec3u, @builtin(local_invocation_index
   {% endfor %}
   {% endfor %}
 
-  let range = key_range(leader.length, count, split, 1u);
+  let range = key_range(leader, count, split, 1u);
   for (var position = range.x; position < range.y; position++) {
-    let address = key_address(leader.table, position, first_head / {{ heads // cache.heads }}u);
-    let visible = is_visible(position, leader.length + place);
+    let address = key_address(leader, position, first_head / {{ heads // cache.heads }}u);
+    let visible = is_visible(position, leader, place);
     {% for d in quads %}
     let key{{ d }} = cached_quad(address, {{ d }}u);
     {% endfor %}

@@ -17,7 +17,7 @@ var<workgroup> row_sums: array<vec2f, {{ row_count }}>;
 @compute @workgroup_size({{ threads }})
 fn main(@builtin(workgroup_id) workgroup: vec3u, @builtin(local_invocation_index) thread: u32) {
   if (workgroup.y >= step.tokens) { return; }
-  let leader = step.token[workgroup.y];
+  let leader = token_at(workgroup.y);
   if (leader.index % {{ tile }}u != 0u) { return; }
   let count = min(leader.remaining, {{ tile }}u);
   let split = workgroup.x % {{ splits }}u;
@@ -34,11 +34,11 @@ fn main(@builtin(workgroup_id) workgroup: vec3u, @builtin(local_invocation_index
   var top{{ r }} = UNSEEN; var total{{ r }} = 0.0; var mixed{{ r }} = vec4f();
   {% endfor %}
 
-  let range = key_range(leader.length, count, split, {{ threads }}u);
+  let range = key_range(leader, count, split, {{ threads }}u);
   for (var first = range.x; first < range.y; first += {{ threads }}u) {
     workgroupBarrier();
     let position = first + thread;
-    let address = key_address(leader.table, min(position, range.y - 1u), first_head / {{ heads // cache.heads }}u);
+    let address = key_address(leader, min(position, range.y - 1u), first_head / {{ heads // cache.heads }}u);
     addresses[thread] = address;
     {% for r in rows %}var score{{ r }} = 0.0; {% endfor %}
 
@@ -49,7 +49,7 @@ fn main(@builtin(workgroup_id) workgroup: vec3u, @builtin(local_invocation_index
       {% endfor %}
     }
     {% for r in rows %}
-    let visible{{ r }} = position < range.y && is_visible(position, leader.length + {{ r // team }}u);
+    let visible{{ r }} = position < range.y && is_visible(position, leader, {{ r // team }}u);
     scores[{{ r }}][thread] = select(UNSEEN, score{{ r }}, visible{{ r }});
     {% endfor %}
     workgroupBarrier();

@@ -1,12 +1,17 @@
-{# What the attention kernels share: reading the paged cache, a tile's range of keys, and writing results.
-   A slot holds every head's key and then every head's value; see cache_layout.py. #}
+{# What the attention kernels share: reading the cache, a tile's range of keys, and writing results.
+   A slot holds every head's key and then every head's value; see caches.py. #}
 {% include "step.wgsl" %}
+{% include "softmax_end.wgsl" %}
 
 const QUADS = {{ cache.quads }}u;
 const VALUES = {{ cache.heads * cache.head_words }}u;  // from a head's key to its value
 
-fn key_address(table: u32, position: u32, cache_head: u32) -> u32 {
-  let slot = words[table + position / {{ PAGE_TOKENS }}u] * {{ PAGE_TOKENS }}u + position % {{ PAGE_TOKENS }}u;
+fn key_address(token: Token, position: u32, cache_head: u32) -> u32 {
+  {% if cache.ring %}
+  let slot = token.state * {{ cache.ring }}u + position % {{ cache.ring }}u;
+  {% else %}
+  let slot = words[token.table + position / {{ PAGE_TOKENS }}u] * {{ PAGE_TOKENS }}u + position % {{ PAGE_TOKENS }}u;
+  {% endif %}
   return slot * 2u * VALUES + cache_head * {{ cache.head_words }}u;
 }
 
@@ -20,26 +25,28 @@ fn cached_quad(address: u32, quad: u32) -> vec4f {
   {% endif %}
 }
 
-fn first_visible(length: u32) -> u32 {
-  return {{ "length - min(length, %du)" % window if window else "0u" }};
+// The first key that a token sees, and the end of those, where it is `place` tokens after `leader`.
+fn seen_by(leader: Token, place: u32) -> vec2u {
+  let length = leader.length + place;
+  let first = {{ "length - min(length, %du)" % cache.window if cache.window else "0u" }};
+  return vec2u(first, select(leader.length + leader.remaining - 1u, length, leader.causal != 0u));
 }
 
-fn is_visible(position: u32, length: u32) -> bool {
-  return position < length && position >= first_visible(length);
+fn is_visible(position: u32, leader: Token, place: u32) -> bool {
+  return position >= seen_by(leader, place).x && position < seen_by(leader, place).y;
 }
 
-// One split's share of the keys that any of `count` tokens sees, where the first sees `length` of them.
-fn key_range(length: u32, count: u32, split: u32, multiple: u32) -> vec2u {
-  let first = first_visible(length);
-  let end = length + count - 1u;
+// One split's share of the keys that any of `count` tokens sees.
+fn key_range(leader: Token, count: u32, split: u32, multiple: u32) -> vec2u {
+  let first = seen_by(leader, 0u).x;
+  let end = seen_by(leader, count - 1u).y;
   let share = (end - first + {{ splits }}u * multiple - 1u) / ({{ splits }}u * multiple) * multiple;
   return min(first + vec2u(split, split + 1u) * share, vec2u(end));
 }
 
-// `mixed` and `total` are weighted by exp(score - top).
 fn write_result(query: u32, split: u32, quad: u32, mixed: vec4f, top: f32, total: f32) {
   {% if splits == 1 %}
-  output[query * QUADS + quad] = mixed / total;
+  output[query * QUADS + quad] = normalized(query % {{ heads }}u, mixed, top, total);
   {% else %}
   let at = (query * {{ splits }}u + split) * (QUADS + 1u);
   output[at + quad] = mixed;

@@ -10,7 +10,7 @@ fn main(@builtin(global_invocation_id) thread: vec3u) {
   let unit = thread.x;
   let token = thread.y;
   if (unit >= {{ matrix.units }}u || token >= step.tokens) { return; }
-  var id = step.token[token].id;
+  var id = token_at(token).id;
   if (id < 0) { id = max(cells[~id], 0); }
   let row = u32(id) - {{ matrix.first_row }}u;
   if (row >= {{ matrix.rows }}u) { return; }

@@ -4,6 +4,11 @@
 fn activate_sigmoid(x: vec2f) -> vec2f { return 1.0 / (1.0 + exp(min(-x, vec2f(80.0)))); }
 fn activate_silu(x: vec2f) -> vec2f { return x * activate_sigmoid(x); }
 fn activate_gelu(x: vec2f) -> vec2f { return x * activate_sigmoid(1.5957691216 * (x + 0.044715 * x * x * x)); }
+fn activate_softplus(x: vec2f) -> vec2f {
+  let small = exp(-abs(x));
+  // The logarithm has only an absolute error bound near one.
+  return max(x, vec2f()) + select(log(1.0 + small), small * (1.0 - small * (0.5 - small / 3.0)), small < vec2f(0.01));
+}
 // tanh itself overflows on some GPUs.
 fn activate_tanh(x: vec2f) -> vec2f { return tanh(clamp(x, vec2f(-10.0), vec2f(10.0))); }
 {% endmacro %}
@@ -24,7 +29,8 @@ fn {{ name }}_finish(token: u32, pair: u32{% for s in range(e.sources) %}, s{{ s
   let columns = {{ name }}_columns(pair);
   var result = {{ e.value }};
   {% if e.turn %}
-  let turn = angles[step.angles + token * {{ e.turn.table_width }}u + {{ e.turn.table }}u + pair % {{ e.turn.head_pairs }}u];
+  let angle = step.angles + 2u * (token * {{ e.turn.table_width }}u + {{ e.turn.table }}u + pair % {{ e.turn.head_pairs }}u);
+  let turn = bitcast<vec2f>(vec2u(words[angle], words[angle + 1u]));
   result = result.x * turn + result.y * vec2f(-turn.y, turn.x);
   {% endif %}
   {% if e.cache_offset is none %}
@@ -33,7 +39,7 @@ fn {{ name }}_finish(token: u32, pair: u32{% for s in range(e.sources) %}, s{{ s
   {{ e.target }}[at + 1u] = result.y;
   {% else %}
   let halves = pack2x16float(clamp(result, vec2f(-65504.0), vec2f(65504.0)));
-  {{ e.target }}[step.token[token].slot * {{ e.stride }}u + {{ e.cache_offset }}u + pair] = halves;
+  {{ e.target }}[slot_of(token, {{ e.ring }}u) * {{ e.stride }}u + {{ e.cache_offset }}u + pair] = halves;
   {% endif %}
 }
 {% endmacro %}

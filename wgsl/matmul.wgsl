@@ -38,7 +38,7 @@ fn main(
     for (var unit = 0u; unit < {{ m.units }}u; unit++) {
       // The tile holds the first row of every pair, and then the second.
       for (var place = thread; place < {{ shape.rows }}u; place += {{ threads }}u) {
-        let rows = {{ name }}_rows(first_pair + place % {{ shape.rows // 2 }}u);
+        let rows = {{ name }}_rows(tile, first_pair + place % {{ shape.rows // 2 }}u);
         let weights = {{ m.name }}_unit(select(rows.x, rows.y, place >= {{ shape.rows // 2 }}u), unit);
         {% for j in range(8) %}
         weight_tile[{{ j }}][place] = {{ element }}({{ m.name }}_quad(weights, {{ j }}u));

@@ -152,7 +152,7 @@ fn main(
   {{ "} else " if not loop.first }}if (block < {{ product.end_block }}u) {
     let first_pair = ((block - {{ product.first_block }}u) * {{ shape.teams }}u + team) * {{ product.pairs }}u;
     {% for pair in range(product.pairs) %}
-    let rows{{ pair }} = {{ name }}_rows(first_pair + {{ pair }}u);
+    let rows{{ pair }} = {{ name }}_rows(tile, first_pair + {{ pair }}u);
     {% endfor %}
     {% for t in tokens %}
     var squares{{ t }} = 0.0;{% for sum in range(sums) %} var sum{{ t }}_{{ sum }} = 0.0;{% endfor %}

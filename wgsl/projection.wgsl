@@ -8,17 +8,37 @@
 
 const QUADS = {{ (width + 3) // 4 }}u;
 
-// The tokens that a workgroup multiplies.
-struct Tile { first: u32, count: u32 }
+// The rows of results that a workgroup computes. For experts a row is one choice of one token.
+struct Tile { first: u32, count: u32, expert: u32 }
 
+{% if not experts %}
 fn tile_of(index: u32) -> Tile {
-  let first = min({{ "window" if windowed else "index" }} * {{ shape.tokens }}u, {{ row_count }});
-  return Tile(first, min({{ row_count }} - first, {{ shape.tokens }}u));
+  let first = min({{ "window" if "window" in bound else "index" }} * {{ shape.tokens }}u, {{ row_count }});
+  return Tile(first, min({{ row_count }} - first, {{ shape.tokens }}u), 0u);
+}
+{% else %}
+fn tile_of(index: u32) -> Tile {
+  {% if "tiles" in bound %}
+  let at = 3u * index;
+  let tile = Tile(tiles[at], tiles[at + 1u], tiles[at + 2u]);
+  {% else %}
+  let token = index / {{ experts.chosen }}u;
+  let expert = u32(route[token * {{ experts.route_stride }}u + index % {{ experts.chosen }}u]);
+  let tile = Tile(index, u32(token < {{ row_count }}), expert);
+  {% endif %}
+  // Another part of the matrix may hold this expert.
+  return Tile(tile.first, select(0u, tile.count, tile.expert - {{ experts.first }}u < {{ experts.held }}u), tile.expert);
+}
+{% endif %}
+
+// Places past the tile's end repeat its last, and their results are not stored.
+fn row_at(tile: Tile, place: u32) -> u32 {
+  let at = tile.first + min(place, tile.count - 1u);
+  return {{ "tiles[at]" if "tiles" in bound else "at" }};
 }
 
-// Where a token's input starts. Places past the tile's end give results that are not stored.
 fn input_start(tile: Tile, place: u32) -> u32 {
-  return {{ "place" if windowed else "(tile.first + min(place, tile.count - 1u))" }} * QUADS;
+  return {{ "place" if "window" in bound else "row_at(tile, place) / %du" % (experts.sharing if experts else 1) }} * QUADS;
 }
 
 // Rows of weights are padded to whole units; rows of the input are not.
@@ -37,16 +57,21 @@ fn inside(quad: u32, values: vec4f) -> vec4f {
 {% endfor %}
 {{ epilogue.declare("product%d" % loop.index0, product.epilogue) }}
 
+{% set name = "product%d" % loop.index0 %}
+{% set first_row = 0 if experts else first.first_row %}
+{% set rows = product.epilogue.width if experts else first.rows %}
 // The rows of this part of the matrix for its pair of this number. Past the end they repeat the last.
-fn product{{ loop.index0 }}_rows(pair: u32) -> vec2u {
-  let rows = product{{ loop.index0 }}_columns(pair + {{ first.first_row // 2 }}u) - {{ first.first_row }}u;
-  return min(rows, vec2u({{ first.rows - 1 }}u));
+fn {{ name }}_rows(tile: Tile, pair: u32) -> vec2u {
+  let rows = {{ name }}_columns(pair + {{ first_row // 2 }}u) - {{ first_row }}u;
+  return min(rows, vec2u({{ rows - 1 }}u)){{ " + (tile.expert - %du) * %du" % (experts.first, rows) if experts }};
 }
 
-{% set sources = range(product.matrices | length) %}
-fn product{{ loop.index0 }}_store(tile: Tile, place: u32, pair: u32{% for s in sources %}, s{{ s }}: vec2f{% endfor %}) {
-  if (place < tile.count && pair < {{ (first.rows + 1) // 2 }}u) {
-    product{{ loop.index0 }}_finish(tile.first + place, pair + {{ first.first_row // 2 }}u{% for s in sources %}, s{{ s }}{% endfor %});
+fn {{ name }}_store(tile: Tile, place: u32, pair: u32{% for m in product.matrices %}, s{{ loop.index0 }}: vec2f{% endfor %}) {
+  if (place < tile.count && pair < {{ (rows + 1) // 2 }}u) {
+    {{ name }}_finish(row_at(tile, place), pair + {{ first_row // 2 }}u
+    {%- for m in product.matrices %}, s{{ loop.index0 }}
+      {{- " + %s_bias[tile.expert * %du + pair]" % (m.name, rows // 2) if m.name ~ "_bias" in bound }}
+    {%- endfor %});
   }
 }
 {% endfor %}

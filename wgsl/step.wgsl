@@ -1,22 +1,11 @@
-{# What the host writes for each step; see step_data.py. Offsets count words of the same buffer. #}
-struct Token {
-  id: i32,         // or the complement of the cell that holds it
-  slot: u32,       // in the cache
-  length: u32,     // of its sequence, up to and with this token
-  table: u32,      // where its sequence's page table starts
-  index: u32,      // in its segment
-  remaining: u32,  // in its segment, this token included
-  output: u32,     // unrelated to this token: the row that the output of this number comes from
-  unused: u32,
-}
-
+{# The start of what the host writes for each step; see step_data.py. Offsets count words of the same buffer. #}
 struct Step {
   tokens: u32,
   outputs: u32,
-  angles: u32,  // counted in pairs of words
+  output_rows: u32,
+  angles: u32,
   draws: u32,
   result_words: u32,
-  @align(32) token: array<Token, {{ MAX_STEP_TOKENS }}>,
 }
 
 // A grid too long for one dimension is folded into the third.
@@ -26,3 +15,28 @@ fn block_of(workgroup: vec3u, grid: vec3u) -> u32 {
 
 // Stands for minus infinity, which shaders may assume away.
 const LOWEST = -3e38;
+
+{% if "words" in bound %}
+struct Token {
+  id: i32,         // or the complement of the cell that holds it
+  slot: u32,       // in a paged cache
+  length: u32,     // of its sequence, up to and with this token
+  table: u32,      // where its sequence's page table starts
+  index: u32,      // in its segment
+  remaining: u32,  // in its segment, this token included
+  state: u32,
+  tentative: u32,  // tokens at its segment's end
+  causal: u32,
+}
+
+fn token_at(row: u32) -> Token {
+  let at = 8u + 9u * row;
+  return Token(i32(words[at]){% for field in range(1, 9) %}, words[at + {{ field }}u]{% endfor %});
+}
+
+// Where a token's keys and values go in a cache that is paged, or that has a ring of this length for each state.
+fn slot_of(row: u32, ring: u32) -> u32 {
+  let token = token_at(row);
+  return select(token.state * ring + (token.length - 1u) % max(ring, 1u), token.slot, ring == 0u);
+}
+{% endif %}

@@ -7,6 +7,8 @@ MAX_GGUF_VALUES = 8 << 20  # metadata values in one header, counting each elemen
 MAX_GGUF_ARRAY_DEPTH = 4
 MAX_TENSORS = 1 << 16
 MAX_TENSOR_AXES = 8
+MAX_EXPERTS = 2048
+MAX_CHOSEN_EXPERTS = 32
 MAX_MODEL_JSON_BYTES = 100 << 20  # a safetensors header, tokenizer.json, or a Hub listing
 
 # Requests.

@@ -1,6 +1,18 @@
+import dataclasses
+
+import numpy as np
 import pytest
 
-from tests.support.kernels import FOR_CPUS, FOR_GPUS, attention_graph, ragged_steps, relative_error
+from shaderlm.graph.step import Segment, Step
+from tests.support.kernels import (
+    FOR_CPUS,
+    FOR_GPUS,
+    attention_graph,
+    on_numpy,
+    outputs_of,
+    ragged_steps,
+    relative_error,
+)
 
 both_shapes = pytest.mark.parametrize("shapes", [FOR_GPUS, FOR_CPUS], ids=["for GPUs", "for CPUs"])
 HALF_PRECISION = 2e-3  # the back ends may round a key to neighbouring halves
@@ -11,9 +23,9 @@ HALF_PRECISION = 2e-3  # the back ends may round a key to neighbouring halves
     "layer",
     [
         {"heads": 6, "cache_heads": 2, "head_size": 20},
-        {"heads": 5, "cache_heads": 1, "head_size": 8, "window": 37, "head_norms": True},
+        {"heads": 5, "cache_heads": 1, "head_size": 8, "window": 37, "head_norms": True, "sinks": True},
     ],
-    ids=["grouped", "window and head norms"],
+    ids=["grouped", "window, head norms and sinks"],
 )
 async def test_ragged_prefill_and_split_decode_over_shuffled_pages(device, shapes, layer):
     steps = ragged_steps((3, 1), (100, 21, 2), (99, 1, 17), (81, 1), (1, 1, 1))
@@ -22,7 +34,7 @@ async def test_ragged_prefill_and_split_decode_over_shuffled_pages(device, shape
 
 @both_shapes
 async def test_large_heads(device, shapes):
-    steps = ragged_steps((70,), (1,))
+    steps = ragged_steps((70,))
     assert await relative_error(device, attention_graph(2, 1, 512), steps, shapes) < HALF_PRECISION
 
 
@@ -30,3 +42,27 @@ async def test_large_heads(device, shapes):
 async def test_a_quantized_cache(device, shapes):
     steps = ragged_steps((19, 5), (1, 1))
     assert await relative_error(device, attention_graph(2, 2, 96), steps, shapes, "q8_0") < 1e-2
+
+
+@both_shapes
+async def test_a_ring_that_has_wrapped_around(device, shapes):
+    steps = ragged_steps((300, 200), (500, 1), (1, 399), (1, 1))
+    assert await relative_error(device, attention_graph(2, 1, 8, window=290), steps, shapes) < HALF_PRECISION
+
+
+async def test_a_ring_holds_what_the_window_needs():
+    """With one layer, only the last window of tokens matters, and rotations are relative."""
+    graph, steps = attention_graph(2, 1, 8, window=20), ragged_steps((500,), (512,), (30,))
+    alone = Segment(steps[-1].segments[0].tokens, 0, [0, 1], outputs=11)
+    expected = await outputs_of(await on_numpy(graph), [Step([alone])])
+    found = await outputs_of(await on_numpy(graph), steps)
+    np.testing.assert_allclose(found[-11:], expected, atol=HALF_PRECISION * np.abs(expected).max())
+
+
+@both_shapes
+async def test_a_segment_whose_tokens_see_each_other(device, shapes):
+    graph, (first, second) = attention_graph(2, 1, 8), ragged_steps((9, 11), (21, 5))
+    both_ways = Step([dataclasses.replace(second.segments[0], causal=False), second.segments[1]])
+    assert await relative_error(device, graph, [first, both_ways], shapes) < HALF_PRECISION
+    causal, found = [await outputs_of(await on_numpy(graph), [first, step]) for step in (second, both_ways)]
+    assert np.isclose(causal, found).all(axis=1)[20:].tolist() == [False] * 15 + [True] * 6

@@ -22,9 +22,17 @@ async def test_operands_that_share_a_buffer(device, shapes):
     assert await relative_error(device, graph, ragged_steps((3,)), shapes) < 1e-5
 
 
-@pytest.mark.parametrize("kind", ["silu", "gelu", "sigmoid", "tanh"])
+@pytest.mark.parametrize("kind", ["silu", "gelu", "sigmoid", "tanh", "softplus"])
 async def test_activations_stay_finite_far_from_zero(device, kind):
     net = Net()
     x = net.input(201)
     graph = net.ending_in(net.activation(net.scale(net.multiply(net.multiply(x, x), x), 8.0), kind))
     assert await relative_error(device, graph, ragged_steps((4,)), FOR_GPUS) < 1e-5
+
+
+async def test_columns_and_narrow_operands(device):
+    net = Net()
+    x = net.input(35)
+    scaled = net.multiply(net.columns(x, 3, 14), net.activation(net.dense(x, 1), "sigmoid"))
+    graph = net.ending_in(net.add(net.multiply(scaled, net.weights(1)), net.columns(x, 21, 14)))
+    assert await relative_error(device, graph, ragged_steps((3,)), FOR_GPUS) < 1e-5

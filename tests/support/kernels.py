@@ -15,7 +15,7 @@ from shaderlm.backends.webgpu.shapes import ROLES, baseline_shapes
 from shaderlm.backends.webgpu.tuner import untuned
 from shaderlm.backends.webgpu.weights import upload_weights
 from shaderlm.graph.builder import GraphBuilder
-from shaderlm.graph.ops import KeyValueCache
+from shaderlm.graph.caches import KeyValueCache
 from shaderlm.graph.rotary import Rotary
 from shaderlm.graph.step import MAX_OUTPUTS, PAGE_TOKENS, Segment, Step
 from shaderlm.progress import ignore_progress
@@ -99,16 +99,18 @@ def gated_graph(width, hidden, kinds):
     return net.ending_in(net.add(x, net.dense(gated, width, kinds[2])))
 
 
-def attention_graph(heads, cache_heads, head_size, window=None, head_norms=False):
+def attention_graph(heads, cache_heads, head_size, window=None, head_norms=False, sinks=False):
     net = Net()
-    x, cache = net.input(24), KeyValueCache(0, cache_heads, head_size)
+    x, cache = net.input(24), KeyValueCache("layer", cache_heads, head_size, window)
     rotary = Rotary(head_size, head_size - 4, 100.0, split_halves=head_norms or cache_heads > 1)
     queries, keys = net.dense(x, heads * head_size), net.dense(x, cache.width)
     if head_norms:
         queries, keys = net.norm(queries, head_size), net.norm(keys, head_size)
     queries = net.rope(queries, rotary)
     net.store(cache, net.rope(keys, rotary), net.dense(x, cache.width))
-    return net.ending_in(net.attention(queries, cache, head_size**-0.5, window))
+    return net.ending_in(
+        net.attention(queries, cache, head_size**-0.5, net.tensor("F32", heads, size=2.0) if sinks else None)
+    )
 
 
 def ragged_steps(*lengths):
@@ -123,7 +125,7 @@ def ragged_steps(*lengths):
         for index, count in enumerate(counts):
             if count:
                 tokens, outputs = rng.randint(0, VOCAB, count).tolist(), min(count, MAX_OUTPUTS // len(counts))
-                segments.append(Segment(tokens, starts[index], tables[index], outputs))
+                segments.append(Segment(tokens, starts[index], tables[index], outputs, state=index))
             starts[index] += count
         steps.append(Step(segments))
     return steps
@@ -139,7 +141,8 @@ async def on_numpy(graph, cache_type="f16"):
 
 
 async def outputs_of(backend, steps):
-    await backend.reserve(1 + max(max(segment.pages) for step in steps for segment in step.segments))
+    segments = [segment for step in steps for segment in step.segments]
+    await backend.reserve(1 + max(max(part.pages) for part in segments), 1 + max(part.state for part in segments))
     rows = []
     for step in steps:
         await (await backend.submit(step))

@@ -18,7 +18,6 @@ from tests.support.random_models import log_softmax, write_random_model
 
 # The keys and values are cached as f16, by us and by llama.cpp. Transformers keeps them as f32.
 TOLERANCE = 0.02
-RUNNING = ["llama", "mistral", "qwen2", "qwen3"]
 each_family = pytest.mark.parametrize("family", CONFIGS)
 
 
@@ -27,10 +26,10 @@ def llama_tolerance(family):
 
 
 @pytest.mark.parametrize("device", ["cpu", "gpu"])
-@pytest.mark.parametrize("family", RUNNING)
+@each_family
 async def test_logprobs_are_those_of_transformers(family, device):
     recorded, file = recording(family), await open_model(await random_gguf(family))
-    logits = await all_logits(file, recorded["tokens"].tolist(), device, chunks=[19, 1, 1, 1, 1, 5], ctx_size=CONTEXT)
+    logits = await all_logits(file, recorded["tokens"].tolist(), device, chunks=[19, 1, 1, 1], ctx_size=CONTEXT)
     file.close()
     np.testing.assert_allclose(log_softmax(logits)[:, recorded["columns"]], recorded["transformers"], atol=TOLERANCE)
 

@@ -41,10 +41,12 @@ class Backend(Protocol):
     def steps_ahead(self) -> int:
         """How many steps to have in flight so that the device never waits for the host."""
 
-    async def reserve(self, pages: int) -> None:
+    async def reserve(self, pages: int, states: int = 1) -> None:
         """Grows the cache and keeps its contents. After an OutOfMemoryError the old size still works."""
 
     def copy_page(self, source: int, target: int) -> None: ...
+
+    def copy_state(self, source: int, target: int) -> None: ...
 
     async def submit(self, step: Step, abandoned: Callable[[], bool] = never) -> Awaitable[list[Drawn]] | None:
         """Starts a step. A long one asks `abandoned` now and then, and if so stops halfway and returns None."""

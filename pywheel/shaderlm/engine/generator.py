@@ -10,7 +10,6 @@ from shaderlm.backends.backend import Backend
 from shaderlm.engine.devices import choose_adapter, load_backend
 from shaderlm.engine.footprint import CacheSize, size_cache
 from shaderlm.engine.options import EngineOptions
-from shaderlm.engine.pages import PagePool
 from shaderlm.engine.requests import Finish, GenerationRequest, TokenEvent
 from shaderlm.engine.sampling import check_sampling
 from shaderlm.engine.scheduler import Plan, Scheduler
@@ -19,6 +18,7 @@ from shaderlm.engine.stats import EngineStats
 from shaderlm.errors import ContextOverflowError, OutOfMemoryError, QueueFullError, RequestError, ShaderLMError
 from shaderlm.graph.step import Drawn
 from shaderlm.models.families import describe_model
+from shaderlm.models.layers import Use
 from shaderlm.progress import OnProgress, ignore_progress
 from shaderlm.weights.model_file import ModelFile
 
@@ -64,8 +64,9 @@ class Generator:
         self._reload = reload
         self._max_queue = max_queue
         self._stats = EngineStats()
-        self._scheduler = Scheduler(PagePool(size.pages), backend.step_tokens, self._stats)
-        self._reserved_pages = 0
+        self._size = size
+        self._scheduler = Scheduler(size.new_cache(), backend.step_tokens, self._stats)
+        self._reserved_pages = self._reserved_states = 0
         self._task: asyncio.Task[None] | None = None
         self._closed = False
 
@@ -137,8 +138,10 @@ class Generator:
                     await in_flight.popleft()
                 await self._grow_cache(backend)
                 plan = scheduler.plan()
-                for source, target in plan.copies:
+                for source, target in plan.copies.pages:
                     backend.copy_page(source, target)
+                for source, target in plan.copies.states:
+                    backend.copy_state(source, target)
                 if plan.segments:
                     results = await backend.submit(plan.step, plan.abandoned)
                     self._stats.steps += 1
@@ -162,24 +165,35 @@ class Generator:
 
     async def _grow_cache(self, backend: Backend) -> None:
         """Makes room for whatever the next plan may allocate. If memory runs out, the cache stays as it is."""
-        pool = self._scheduler.pool
-        while (needed := min(self._scheduler.pages_wanted(), pool.limit)) > self._reserved_pages:
-            generous = min(max(needed, int(self._reserved_pages * GROWTH), FIRST_PAGES), pool.limit)
-            try:
-                await backend.reserve(generous)
-                self._reserved_pages = generous
-            except OutOfMemoryError:
-                if not self._reserved_pages and generous <= FIRST_PAGES:
-                    raise
-                pool.limit = (self._reserved_pages + generous) // 2
+        pool, states = self._scheduler.pool, self._scheduler.cache.states
+        while True:
+            pages_wanted, states_wanted = self._scheduler.room_wanted()
+            if pages_wanted > self._reserved_pages:
+                generous = min(max(pages_wanted, int(self._reserved_pages * GROWTH), FIRST_PAGES), pool.limit)
+                try:
+                    await backend.reserve(generous)
+                    self._reserved_pages = generous
+                except OutOfMemoryError:
+                    if not self._reserved_pages and generous <= FIRST_PAGES:
+                        raise
+                    pool.limit = (self._reserved_pages + generous) // 2
+            elif states is not None and states_wanted > self._reserved_states:
+                generous = min(max(states_wanted, int(self._reserved_states * GROWTH)), states.limit)
+                try:
+                    await backend.reserve(self._reserved_pages, generous)
+                    self._reserved_states = generous
+                except OutOfMemoryError:  # there is room for one, which came with the first pages
+                    states.limit = max((self._reserved_states + generous) // 2, 1)
+            else:
+                return
 
     def _fail_all(self, error: Exception) -> None:
         """Ends every request and lets go of the device, whose state can no longer be trusted."""
         old = self._scheduler
         for sequence in [*old.waiting, *old.running]:
             old.end(sequence, error)
-        self._scheduler = Scheduler(PagePool(old.pool.limit), old.step_tokens, self._stats)
-        self._reserved_pages = 0
+        self._scheduler = Scheduler(self._size.new_cache(), old.step_tokens, self._stats)
+        self._reserved_pages = self._reserved_states = 0
         if self.backend is not None:
             self.backend.close()
             self.backend = None
@@ -190,7 +204,7 @@ async def start_generator(
 ) -> Generator:
     """The file must stay open, since a lost device is replaced by loading the weights again."""
     options.check()
-    model = describe_model(file)
+    model = describe_model(file, Use(options.ctx_size))
     adapter = await choose_adapter(file.name, model.graph, options.device)
     size = size_cache(file.name, model, options, adapter.report if adapter else None)
 

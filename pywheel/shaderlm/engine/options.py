@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from shaderlm.errors import ShaderLMError
-from shaderlm.graph.cache_layout import CacheType as CacheType
+from shaderlm.graph.caches import CacheType as CacheType
 from shaderlm.graph.step import MAX_STEP_TOKENS
 
 DeviceChoice = Literal["auto", "gpu", "cpu"]

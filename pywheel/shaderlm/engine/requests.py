@@ -42,6 +42,8 @@ class GenerationRequest:
     end_tokens: frozenset[int] = frozenset()
     top_logprobs: int | None = None  # None: no logprobs; 0: the chosen token's alone
     constraint: Constraint | None = None
+    # Lengths of the prefixes that later prompts will probably share. Only models with state need to be told.
+    forks: Sequence[int] | None = None
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,8 @@ import itertools
 from collections import deque
 from dataclasses import dataclass, field
 
-from shaderlm.engine.pages import PagePool, pages_for
+from shaderlm.engine.cache import Cache, Copies
+from shaderlm.engine.pages import pages_for
 from shaderlm.engine.requests import Finish, Prefill, Token
 from shaderlm.engine.sequence import Sequence
 from shaderlm.engine.stats import EngineStats
@@ -24,9 +25,10 @@ from shaderlm.graph.step import (
 
 @dataclass
 class Plan:
-    """A step and whom it serves. The page copies come first, and must happen even if the step does not."""
+    """A step and whom it serves. The copies come first, and must happen even if the step does not."""
 
-    copies: list[tuple[int, int]] = field(default_factory=list)
+    interruptible: bool  # half a step would ruin recurrent state, and with it the finished part of a prompt
+    copies: Copies = field(default_factory=Copies)
     sequences: list[Sequence] = field(default_factory=list)
     segments: list[Segment] = field(default_factory=list)
     draws: list[Draw] = field(default_factory=list)
@@ -36,12 +38,13 @@ class Plan:
         return Step(self.segments, self.draws)
 
     def abandoned(self) -> bool:
-        return all(sequence.ended for sequence in self.sequences)
+        return self.interruptible and all(sequence.ended for sequence in self.sequences)
 
 
 class Scheduler:
-    def __init__(self, pool: PagePool, step_tokens: int, stats: EngineStats) -> None:
-        self.pool = pool
+    def __init__(self, cache: Cache, step_tokens: int, stats: EngineStats) -> None:
+        self.cache = cache
+        self.pool = cache.pages
         self.waiting: deque[Sequence] = deque()
         self.running: list[Sequence] = []  # oldest first; an ended one stays until its last step is back
         self.step_tokens = step_tokens
@@ -63,23 +66,22 @@ class Scheduler:
         if outcome is not None:
             sequence.emit(outcome)
 
-    def pages_wanted(self) -> int:
-        """No fewer pages than will exist after the next plan."""
-        wanted = sum(pages_for(sequence.length) - len(sequence.table) for sequence in self.running if sequence.ready)
-        for sequence in self.waiting if len(self.running) < MAX_OUTPUTS else ():
-            wanted += pages_for(sequence.length)
-        return max(self.pool.created, self.pool.used + self.pool.cached + wanted)
+    def room_wanted(self) -> tuple[int, int]:
+        """The pages and states that the device must have before the next plan."""
+        return self.cache.wanted(self.running, list(self.waiting) if len(self.running) < MAX_OUTPUTS else [])
 
     def plan(self) -> Plan:
         """The next step, which is empty when nothing can run before a step in flight is back."""
-        plan = Plan()
+        plan = Plan(interruptible=not self.cache.recurrent)
+        for sequence in self.running:
+            self.cache.keep_checkpoint(sequence, plan.copies)
         if self._extend_tables():
             self._admit(plan)
         ready = sorted((sequence for sequence in self.running if self._can_run(sequence)), key=lambda s: s.ready)
         budget = self.step_tokens
         # Shortest first, each with an equal share of what is left: no one waits behind a long prompt.
         for index, sequence in enumerate(ready):
-            count = min(sequence.ready, max(1, budget // (len(ready) - index)))
+            count = min(self.cache.longest_chunk(sequence), max(1, budget // (len(ready) - index)))
             budget -= count
             try:
                 self._schedule(plan, sequence, count)
@@ -133,39 +135,23 @@ class Scheduler:
             if pages_for(sequence.length) > self.pool.limit:
                 self.end(sequence, self._no_room())
                 continue
-            match = self.pool.match(sequence.tokens[:-1])  # the last token is always computed, for its logits
-            if self._prefix_is_on_its_way(sequence, len(match.shared)):
+            if self.cache.is_on_its_way(sequence, self.running):
                 continue
-            own = pages_for(sequence.length) - len(match.shared)
-            room_to_grow = len(self.running)  # or the newcomer would be preempted at once
-            if own + sum(page.users == 0 for page in match.shared) + room_to_grow > self.pool.available:
+            if not self.cache.admit(sequence, self.running, plan.copies):
                 return
-            self.pool.share(match.shared)
-            sequence.table = match.shared + [self.pool.allocate() for _ in range(own)]
-            # The source may just have been handed out again, but nothing overwrites it before the copy.
-            if match.partial is not None and match.partial is not sequence.table[len(match.shared)]:
-                plan.copies.append((match.partial.index, sequence.table[len(match.shared)].index))
-            sequence.scheduled = sequence.computed = match.length
             self.waiting.remove(sequence)
             self.running.append(sequence)
             if sequence.cached is None:
-                sequence.cached = match.length
+                sequence.cached = sequence.computed
                 self._stats.prompt_tokens += sequence.prompt_length
-                self._stats.cached_tokens += match.length
-                sequence.emit(Prefill(match.length, sequence.prompt_length, match.length))
-
-    def _prefix_is_on_its_way(self, sequence: Sequence, pages_cached: int) -> bool:
-        """Whether a running sequence is about to compute the next page of this one, which can then share it."""
-        end = (pages_cached + 1) * PAGE_TOKENS
-        return end < sequence.length and any(
-            not other.ended and other.computed < end and other.tokens[:end] == sequence.tokens[:end]
-            for other in self.running
-        )
+                self._stats.cached_tokens += sequence.cached
+                sequence.emit(Prefill(sequence.cached, sequence.prompt_length, sequence.cached))
 
     def _schedule(self, plan: Plan, sequence: Sequence, count: int) -> None:
         draws = sequence.scheduled + count == sequence.length < sequence.max_length
         pages = [page.index for page in sequence.table[: pages_for(sequence.scheduled + count)]]
-        segment = Segment(sequence.next_tokens(count), sequence.scheduled, pages, outputs=int(draws))
+        state = sequence.state.index if sequence.state else 0
+        segment = Segment(sequence.next_tokens(count), sequence.scheduled, pages, int(draws), state)
         if draws:
             plan.draws.append(sequence.sampler.draw(next(self._cells), sequence.pending_cells))
             sequence.pending_cells.append(plan.draws[-1].cell)
@@ -173,6 +159,8 @@ class Scheduler:
         plan.segments.append(segment)
         sequence.scheduled += count
         sequence.steps_in_flight += 1
+        if sequence.state:
+            sequence.state.written = max(sequence.state.written, sequence.scheduled)
 
     def _take(self, sequence: Sequence, segment: Segment, drawn: Drawn | None) -> None:
         if drawn is not None and drawn.token == NOT_A_NUMBER:
@@ -181,8 +169,7 @@ class Scheduler:
         end = segment.start + len(segment.tokens)
         # A step that ran ahead of the sequence's end is rolled back by leaving it out.
         if segment.start == sequence.computed and end <= len(sequence.tokens):
-            self._publish(sequence, range(sequence.computed // PAGE_TOKENS, end // PAGE_TOKENS), end)
-            sequence.computed = end
+            self.cache.commit(sequence, end)
         if sequence.ended:
             return
         if end <= sequence.prompt_length == len(sequence.tokens):
@@ -209,14 +196,6 @@ class Scheduler:
         elif len(sequence.tokens) == sequence.max_length:
             self.end(sequence, sequence.at_max_length)
 
-    def _publish(self, sequence: Sequence, positions: range, end: int) -> None:
-        for position in positions:
-            start = position * PAGE_TOKENS
-            self.pool.publish(sequence.table, position, sequence.tokens[start : min(start + PAGE_TOKENS, end)])
-
     def _evict(self, sequence: Sequence) -> None:
-        computed = sequence.computed
-        self._publish(sequence, range(computed // PAGE_TOKENS, pages_for(computed)), computed)
-        self.pool.release(sequence.table)
+        self.cache.release(sequence)
         self.running.remove(sequence)
-        sequence.table, sequence.scheduled, sequence.computed = [], 0, 0

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from shaderlm.engine.pages import Page
 from shaderlm.engine.requests import Finish, GenerationRequest, TokenEvent
 from shaderlm.engine.sampling import Sampler
+from shaderlm.engine.states import State
 from shaderlm.graph.step import token_in_cell
 
 Listener = Callable[[TokenEvent | Exception], None]
@@ -20,6 +21,10 @@ class Sequence:
         self.prompt_length = len(self.tokens)
         self.pending_cells: deque[int] = deque()  # hold the tokens that follow `tokens`, drawn but not yet read
         self.table: list[Page] = []
+        self.state: State | None = None
+        forks = (self.prompt_length - 1,) if request.forks is None else request.forks
+        self.forks = sorted({fork for fork in forks if 0 < fork < self.prompt_length})
+        self.checkpointed = 0  # forks up to here are dealt with
         self.scheduled = 0  # tokens whose keys and values are computed or on their way
         self.computed = 0
         self.cached: int | None = None  # prompt tokens found in the cache, once admitted
@@ -41,6 +46,10 @@ class Sequence:
         if self.ended or (self.pending_cells and (self.length >= self.max_length or not self.sampler.runs_ahead)):
             return 0
         return self.length - self.scheduled
+
+    @property
+    def next_fork(self) -> int | None:
+        return next((fork for fork in self.forks if fork > self.checkpointed), None)
 
     def next_tokens(self, count: int) -> list[int]:
         if self.pending_cells:

@@ -3,19 +3,28 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from types import UnionType
+from typing import TypeVar
 
 from shaderlm.graph import ops
-from shaderlm.graph.ops import KeyValueCache, Node
+from shaderlm.graph.caches import Cache, KeyValueCache, RecurrentState, is_paged
+from shaderlm.graph.ops import Node
 from shaderlm.graph.rotary import Rotary
 from shaderlm.weights.model_file import TensorInfo
+
+Part = TypeVar("Part")
 
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """`body` runs on every token of a step. `head` runs on the rows whose output is asked for, and ends in it."""
+    """`body` runs on every token of a step. `head` runs on the rows whose output is asked for, and ends in it.
+
+    Companions, such as a draft model, are loaded with it, and share the tensors and caches that they have in common.
+    """
 
     body: tuple[Node, ...]
     head: tuple[Node, ...]
+    companions: tuple["Graph", ...] = ()
 
     @property
     def hidden(self) -> Node:
@@ -25,25 +34,50 @@ class Graph:
     def output(self) -> Node:
         return self.head[-1]
 
-    def ops(self) -> Iterator[ops.Op]:
-        return (node.op for node in self.body + self.head)
+    @cached_property
+    def rotaries(self) -> tuple[Rotary, ...]:
+        return tuple(dict.fromkeys(node.op.rotary for node in self.body if isinstance(node.op, ops.Rope)))
+
+    def _all_ops(self) -> Iterator[ops.Op]:
+        return (node.op for graph in (self, *self.companions) for node in graph.body + graph.head)
+
+    def _parts(self, kind: type[Part] | UnionType) -> tuple[Part, ...]:
+        """What the ops of this graph and of its companions refer to."""
+        return tuple(
+            dict.fromkeys(part for op in self._all_ops() for part in vars(op).values() if isinstance(part, kind))
+        )
+
+    @cached_property
+    def all_rotaries(self) -> tuple[Rotary, ...]:
+        return self._parts(Rotary)
 
     @cached_property
     def matrices(self) -> tuple[TensorInfo, ...]:
-        tables = [op.table for op in self.ops() if isinstance(op, ops.Embed)]
-        return tuple(dict.fromkeys(tables + [op.weight for op in self.ops() if isinstance(op, ops.Linear)]))
+        """The tensors that stay quantized."""
+        tables = [op.table for op in self._all_ops() if isinstance(op, ops.Embed)]
+        return tuple(dict.fromkeys(tables + [op.weight for op in self._all_ops() if isinstance(op, ops.Product)]))
 
     @cached_property
     def vectors(self) -> tuple[TensorInfo, ...]:
-        return tuple(dict.fromkeys(op.tensor for op in self.ops() if isinstance(op, ops.Vector)))
+        """All other tensors, which are small and kept as floats."""
+        matrices = set(self.matrices)
+        return tuple(tensor for tensor in self._parts(TensorInfo) if tensor not in matrices)
 
     @cached_property
-    def caches(self) -> tuple[KeyValueCache, ...]:
-        return tuple(dict.fromkeys(op.cache for op in self.ops() if isinstance(op, ops.Store)))
+    def caches(self) -> tuple[Cache, ...]:
+        return self._parts(Cache)
 
     @cached_property
-    def rotaries(self) -> tuple[Rotary, ...]:
-        return tuple(dict.fromkeys(op.rotary for op in self.ops() if isinstance(op, ops.Rope)))
+    def paged_caches(self) -> tuple[Cache, ...]:
+        return tuple(filter(is_paged, self.caches))
+
+    @cached_property
+    def state_caches(self) -> tuple[Cache, ...]:
+        return tuple(cache for cache in self.caches if not is_paged(cache))
+
+    @property
+    def is_recurrent(self) -> bool:
+        return any(isinstance(cache, RecurrentState) for cache in self.caches)
 
 
 class GraphBuilder:
@@ -75,6 +109,15 @@ class GraphBuilder:
     def scale(self, x: Node, factor: float) -> Node:
         return self._add(ops.Scale(factor), x.width, x)
 
+    def shift(self, x: Node, amount: float) -> Node:
+        return self._add(ops.Shift(amount), x.width, x)
+
+    def clamp(self, x: Node, low: float, high: float) -> Node:
+        return self._add(ops.Clamp(low, high), x.width, x)
+
+    def columns(self, x: Node, start: int, width: int) -> Node:
+        return self._add(ops.Columns(start), width, x)
+
     def activation(self, x: Node, kind: ops.ActivationKind) -> Node:
         return self._add(ops.Activation(kind), x.width, x)
 
@@ -85,8 +128,25 @@ class GraphBuilder:
         self._add(ops.Store(cache, "keys"), cache.width, keys)
         self._add(ops.Store(cache, "values"), cache.width, values)
 
-    def attention(self, queries: Node, cache: KeyValueCache, scale: float, window: int | None = None) -> Node:
-        return self._add(ops.Attention(cache, scale, window), queries.width, queries)
+    def attention(self, queries: Node, cache: KeyValueCache, scale: float, sinks: TensorInfo | None = None) -> Node:
+        return self._add(ops.Attention(cache, scale, sinks), queries.width, queries)
+
+    def route(self, logits: Node, op: ops.Route) -> Node:
+        return self._add(op, 2 * op.count, logits)
+
+    def expert_linear(self, x: Node, route: Node, weight: TensorInfo, bias: TensorInfo | None = None) -> Node:
+        return self._add(ops.ExpertLinear(weight, bias), route.width // 2 * weight.shape[1], x, route)
+
+    def mix(self, results: Node, route: Node) -> Node:
+        return self._add(ops.Mix(), results.width // (route.width // 2), results, route)
+
+    def causal_conv(self, x: Node, taps: TensorInfo, name: str) -> Node:
+        return self._add(ops.CausalConv(taps, RecurrentState(name, (taps.shape[1] - 1) * x.width)), x.width, x)
+
+    def delta_rule(self, x: Node, log_decay: Node, rate: Node, key_heads: int, epsilon: float, name: str) -> Node:
+        size = x.width // (2 * key_heads + rate.width)
+        op = ops.DeltaRule(key_heads, size, epsilon, RecurrentState(name, rate.width * size * size))
+        return self._add(op, rate.width * size, x, log_decay, rate)
 
     def output_rows(self, x: Node) -> Node:
         """Ends the body. What follows can use only this node."""

@@ -21,6 +21,7 @@ class FusionRules:
     stores_fuse: bool  # a quantized cache needs whole blocks, which a branch does not see
     is_split: Callable[[TensorInfo], bool]  # such a matrix takes a dispatch for each part
     max_buffers: int
+    max_uniform_floats: int  # a longer vector counts as a buffer
 
 
 @dataclass
@@ -43,10 +44,11 @@ class Projection:
     norm: ops.RmsNorm | None
     norm_weight: ops.Vector | None
     branches: list[Branch]
+    route: Node | None = None  # set if the products are experts'
 
     @property
     def reads(self) -> list[Node]:
-        return [self.input, *(node for branch in self.branches for node in branch.loads)]
+        return [self.input, *filter(None, [self.route]), *(node for branch in self.branches for node in branch.loads)]
 
 
 @dataclass
@@ -95,6 +97,7 @@ class _Fuser:
         self._result = result
         self._rules = rules
         self._readers: dict[Node, list[Node]] = defaultdict(list)
+        self._key_stores = {n.op.cache: n for n in nodes if isinstance(n.op, ops.Store) and n.op.part == "keys"}
         for node in nodes:
             for source in node.inputs:
                 self._readers[source].append(node)
@@ -110,26 +113,31 @@ class _Fuser:
 
     def _group(self, root: Node) -> Group:
         unfused_store = isinstance(root.op, ops.Store) and not self._rules.stores_fuse
-        if unfused_store or isinstance(root.op, ops.Embed | ops.Attention | ops.OutputRows):
+        if unfused_store or isinstance(root.op, ops.Standalone):
             return Single(root)
         branch = Branch(root)
         self._absorb(branch, root, None)
         if not branch.sources or isinstance(branch.sources[0].op, ops.RmsNorm):
             return RowPass([branch])
-        x = branch.sources[0].inputs[0]
+        keys = self._key_stores.get(root.op.cache, root) if isinstance(root.op, ops.Store) else root
+        if keys is not root and isinstance(self._group(keys), RowPass):  # one kernel binds the cache for both
+            return RowPass([Branch(root, inlined={root}, loads=list(root.inputs))])
+        x, route = (*branch.sources[0].inputs, None)[:2]
+        assert x is not None
         if self._rules.fold_norms and isinstance(x.op, ops.Multiply) and self._only_products_read(x):
             normed, weight = x.inputs
             whole_rows = isinstance(normed.op, ops.RmsNorm) and normed.op.group == weight.width == x.width
             if whole_rows and isinstance(normed.op, ops.RmsNorm) and isinstance(weight.op, ops.Vector):
-                return Projection(normed.inputs[0], normed.op, weight.op, [branch])
-        return Projection(x, None, None, [branch])
+                return Projection(normed.inputs[0], normed.op, weight.op, [branch], route)
+        return Projection(x, None, None, [branch], route)
 
     def _only_products_read(self, node: Node) -> bool:
-        return node is not self._result and all(isinstance(reader.op, ops.Linear) for reader in self._readers[node])
+        return node is not self._result and all(isinstance(reader.op, ops.Product) for reader in self._readers[node])
 
     def _absorb(self, branch: Branch, node: Node, reader: Node | None) -> None:
         op = node.op
         private = reader is None or (node is not self._result and len(self._readers[node]) == 1)
+        private = private and node.width == branch.root.width  # a narrower operand is repeated, so it is loaded
         # A rotation reads other columns than it writes, so nothing but a store can follow it.
         rotates = isinstance(op, ops.Rope) and (reader is None or isinstance(reader.op, ops.Store))
         if isinstance(op, ops.Vector):
@@ -138,6 +146,9 @@ class _Fuser:
             branch.inlined.add(node)
             for source in node.inputs:
                 self._absorb(branch, source, node)
+        elif isinstance(op, ops.Gather) and (private or isinstance(op, ops.Columns)):
+            branch.inlined.add(node)
+            branch.loads += [source for source in node.inputs if source not in branch.loads]
         elif private and self._can_be_source(branch, node):
             branch.sources.append(node)
         elif node not in branch.loads:
@@ -146,13 +157,13 @@ class _Fuser:
     def _can_be_source(self, branch: Branch, node: Node) -> bool:
         if isinstance(node.op, ops.RmsNorm):
             return not branch.sources and (branch.rope is None or node.op.group % branch.rope.rotary.head_size == 0)
-        if not isinstance(node.op, ops.Linear):
+        if not isinstance(node.op, ops.Product):
             return False
         if not branch.sources:
             return not (branch.rope and self._rules.is_split(node.op.weight))
         first = branch.sources[0]
         return (
-            isinstance(first.op, ops.Linear)
+            isinstance(first.op, ops.Product)
             and first.inputs == node.inputs
             and len(branch.sources) < MAX_PRODUCTS
             and not any(map(self._rules.is_split, (first.op.weight, node.op.weight)))
@@ -174,13 +185,16 @@ def _merge(groups: list[Group], group: Group, rules: FusionRules) -> bool:
 
 def _compatible(a: Projection | RowPass, b: Projection | RowPass, rules: FusionRules) -> bool:
     branches = a.branches + b.branches
-    weights = [node.op.weight for branch in branches for node in branch.sources if isinstance(node.op, ops.Linear)]
+    weights = [node.op.weight for branch in branches for node in branch.sources if isinstance(node.op, ops.Product)]
     buffers: set[object] = {*a.reads, *b.reads, *weights}
     for branch in branches:
         buffers.add(branch.root.op.cache if isinstance(branch.root.op, ops.Store) else branch.root)
-        buffers.update([ops.Rope] if branch.rope else [])  # the step's angles
+        if branch.rope or isinstance(branch.root.op, ops.Store):
+            buffers.add("the step's angles and cache slots")
+        vectors = (node for inlined in branch.inlined for node in inlined.inputs if isinstance(node.op, ops.Vector))
+        buffers.update(node for node in vectors if node.width > rules.max_uniform_floats)
     if isinstance(a, Projection) and isinstance(b, Projection):
         same_input = (a.input, a.norm, a.norm_weight) == (b.input, b.norm, b.norm_weight)
         fits = len(buffers) + bool(a.norm) <= rules.max_buffers
-        return same_input and fits and not any(map(rules.is_split, weights))
+        return same_input and fits and not (a.route or b.route) and not any(map(rules.is_split, weights))
     return isinstance(a, RowPass) and isinstance(b, RowPass) and len(buffers) <= rules.max_buffers

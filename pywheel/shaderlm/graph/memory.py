@@ -6,6 +6,7 @@ one of its inputs only where each element is read and written by the same thread
 
 from collections.abc import Sequence
 
+from shaderlm.graph import ops
 from shaderlm.graph.fusion import Group, Projection, Single, results_of
 from shaderlm.graph.ops import Node
 
@@ -42,4 +43,6 @@ def plan_memory(groups: Sequence[Group], result: Node) -> dict[Node, int]:
 def _can_overwrite(group: Group, new: Node, old: Node) -> bool:
     if isinstance(group, Single) or new.width != old.width or len(group.branches) > 1 or group.branches[0].rope:
         return False
-    return not (isinstance(group, Projection) and group.input is old)
+    if any(isinstance(node.op, ops.Gather) and old in node.inputs for node in group.branches[0].inlined):
+        return False
+    return not (isinstance(group, Projection) and old in (group.input, group.route))

@@ -3,21 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from shaderlm.graph.caches import KeyValueCache, RecurrentState
 from shaderlm.graph.rotary import Rotary
 from shaderlm.weights.model_file import TensorInfo
-
-
-@dataclass(frozen=True)
-class KeyValueCache:
-    """One layer's keys and values."""
-
-    layer: int
-    heads: int
-    head_size: int
-
-    @property
-    def width(self) -> int:
-        return self.heads * self.head_size
 
 
 @dataclass(frozen=True)
@@ -62,7 +50,25 @@ class Scale:
     factor: float
 
 
-ActivationKind = Literal["silu", "gelu", "sigmoid", "tanh"]
+@dataclass(frozen=True)
+class Shift:
+    amount: float
+
+
+@dataclass(frozen=True)
+class Clamp:
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The node's width of its input's columns, from `start` on."""
+
+    start: int
+
+
+ActivationKind = Literal["silu", "gelu", "sigmoid", "tanh", "softplus"]
 
 
 @dataclass(frozen=True)
@@ -91,11 +97,58 @@ class Store:
 
 @dataclass(frozen=True)
 class Attention:
-    """Causal attention of the input's query heads over their sequence's cache, which holds this step's tokens too."""
+    """Attention of the input's query heads over their sequence's cache, which holds this step's tokens too."""
 
     cache: KeyValueCache
     scale: float
-    window: int | None = None  # how many tokens a query sees, itself included
+    sinks: TensorInfo | None = None  # for each head, one more score, which has no value
+
+
+@dataclass(frozen=True)
+class Route:
+    """Chooses each token's experts from their logits. A row holds their numbers, and then weights that sum to one."""
+
+    count: int
+    gating: Literal["softmax", "sigmoid"]
+    bias: TensorInfo | None = None  # added to the sigmoids, for the choice alone
+    gains: TensorInfo | None = None  # multiply the weights afterwards
+
+
+@dataclass(frozen=True)
+class ExpertLinear:
+    """The products with each chosen expert's matrix, side by side.
+
+    The second input is the route. The first is one row for all of the experts, or a row for each, side by side.
+    """
+
+    weight: TensorInfo  # experts x outputs x inputs
+    bias: TensorInfo | None = None
+
+
+@dataclass(frozen=True)
+class Mix:
+    """Sums the experts' results by the route's weights."""
+
+
+@dataclass(frozen=True)
+class CausalConv:
+    """Convolves each column with its own few taps, over time, and applies SiLU."""
+
+    taps: TensorInfo  # columns x taps, the newest last
+    state: RecurrentState  # the inputs before this step's
+
+
+@dataclass(frozen=True)
+class DeltaRule:
+    """The gated delta rule (arXiv 2412.06464) on queries, keys and values side by side, log decays and write rates.
+
+    Queries and keys are scaled to unit length first. Value head h uses key head h modulo their count.
+    """
+
+    key_heads: int
+    head_size: int
+    epsilon: float
+    state: RecurrentState  # a square matrix for each value head
 
 
 @dataclass(frozen=True)
@@ -103,8 +156,11 @@ class OutputRows:
     """Keeps the rows whose output the step asks for."""
 
 
-Elementwise = Add | Multiply | Scale | Activation
-Op = Embed | Vector | Linear | RmsNorm | Elementwise | Rope | Store | Attention | OutputRows
+Elementwise = Add | Multiply | Scale | Shift | Clamp | Activation
+Product = Linear | ExpertLinear
+Gather = Columns | Mix  # these read other columns than they write
+Standalone = Embed | Attention | Route | CausalConv | DeltaRule | OutputRows
+Op = Vector | RmsNorm | Rope | Store | Elementwise | Product | Gather | Standalone
 
 
 @dataclass(frozen=True, eq=False, repr=False)

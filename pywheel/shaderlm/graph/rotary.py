@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from shaderlm.weights.formats import read_floats
 from shaderlm.weights.model_file import TensorInfo
 
+AXES = 3  # of a position: time, and a picture's row and column. For text they are equal.
+
 
 @dataclass(frozen=True)
 class Yarn:
@@ -29,6 +31,8 @@ class Rotary:
     yarn: Yarn | None = None
     magnitude: float = 1.0
     divisors: TensorInfo | None = None  # of each frequency: Llama 3's scaling
+    axes: tuple[int, ...] = ()  # which axis turns each pair; the first, where none is listed
+    growth: tuple[float, int] | None = None  # (rate, period): the magnitude grows by rate * log(1 + whole periods)
 
     def column_order(self) -> NDArray[np.intp]:
         """A head's columns, with the two of each pair side by side."""
@@ -39,13 +43,18 @@ class Rotary:
 
 
 class RotaryAngles:
-    def __init__(self, frequencies: NDArray[np.float64], magnitudes: NDArray[np.float64]) -> None:
+    def __init__(self, rotary: Rotary, frequencies: NDArray[np.float64], magnitudes: NDArray[np.float64]) -> None:
         self._exponents = 1j * frequencies
         self._magnitudes = magnitudes
+        self._axes = np.pad(np.array(rotary.axes, np.intp), (0, len(frequencies) - len(rotary.axes)))
+        self._growth = rotary.growth
 
     def at(self, positions: NDArray[np.integer]) -> NDArray[np.complex64]:
         """cos + i sin for each position and each pair of a head."""
-        return np.asarray(np.exp(positions[:, None] * self._exponents) * self._magnitudes, np.complex64)
+        turns = np.exp(positions.take(self._axes, axis=1) * self._exponents) * self._magnitudes
+        if self._growth is not None:
+            turns *= 1 + self._growth[0] * np.log1p(positions[:, :1] // self._growth[1])
+        return np.asarray(turns, np.complex64)
 
 
 async def load_angles(rotary: Rotary) -> RotaryAngles:
@@ -57,7 +66,7 @@ async def load_angles(rotary: Rotary) -> RotaryAngles:
     frequencies *= 1 - stretched + stretched / rotary.stretch
     still = (0, (rotary.head_size - rotary.rotated) // 2)
     magnitudes = np.pad(np.full(len(pairs), rotary.magnitude), still, constant_values=1)
-    return RotaryAngles(np.pad(frequencies, still), magnitudes)
+    return RotaryAngles(rotary, np.pad(frequencies, still), magnitudes)
 
 
 def _yarn_ramp(rotary: Rotary, yarn: Yarn, pairs: NDArray[np.integer]) -> NDArray[np.float64]:

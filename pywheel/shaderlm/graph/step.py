@@ -6,7 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-PAGE_TOKENS = 16
+from shaderlm.graph.builder import Graph
+from shaderlm.graph.caches import PAGE_TOKENS as PAGE_TOKENS
+from shaderlm.graph.rotary import AXES
+
 MAX_OUTPUTS = 32  # rows of logits in one step
 MAX_STEP_TOKENS = 1024
 MAX_STEPS_IN_FLIGHT = 8
@@ -31,6 +34,15 @@ class Segment:
     start: int  # how many of the sequence's tokens come before
     pages: Sequence[int]  # the sequence's page table, up to these tokens at least
     outputs: int  # how many of the last tokens get an output row
+    state: int = 0  # which of the device's states is the sequence's; at start 0 it counts as empty
+    tentative: int = 0  # how many of the last tokens leave recurrent state as it is, since they may be taken back
+    positions: NDArray[np.int64] | None = None  # tokens x axes, for rotations; by default they count on from `start`
+    causal: bool = True  # or else each token also sees the rest of the segment
+
+    def rotary_positions(self) -> NDArray[np.int64]:
+        if self.positions is not None:
+            return self.positions
+        return np.arange(self.start, self.start + len(self.tokens), dtype=np.int64)[:, None].repeat(AXES, axis=1)
 
 
 @dataclass(frozen=True)
@@ -72,6 +84,7 @@ class Drawn:
 class Step:
     segments: Sequence[Segment]
     draws: Sequence[Draw] = ()  # one for each output row, or none
+    graph: Graph | None = None  # one of the model's companions, to run in its place
 
     @property
     def token_count(self) -> int:

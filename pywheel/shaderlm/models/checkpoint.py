@@ -1,15 +1,19 @@
 """A model file's settings and tensors, checked as they are asked for."""
 
+import functools
 import math
+from dataclasses import replace
 
 from shaderlm.errors import ModelError
 from shaderlm.weights.formats import FORMATS
 from shaderlm.weights.model_file import ModelFile, TensorInfo
+from shaderlm.weights.views import rows_of
 
 
 class Checkpoint:
     def __init__(self, file: ModelFile) -> None:
         self._file = file
+        self.rows_of = functools.cache(rows_of)  # graphs that ask for the same view share it
         self.architecture = str(file.metadata.get("general.architecture", ""))
 
     def error(self, cause: str) -> ModelError:
@@ -21,8 +25,11 @@ class Checkpoint:
             raise self.error(f"the setting {self.architecture}.{key} is missing")
         return value
 
-    def count(self, key: str, default: int | None = None, minimum: int = 1) -> int:
+    def count(self, key: str, default: int | None = None, minimum: int = 1, layer: int | None = None) -> int:
+        """With a `layer`, the setting may also be a list that has an entry for each."""
         value = self.setting(key, default)
+        if isinstance(value, list) and layer is not None and layer < len(value):
+            value = value[layer]
         if not isinstance(value, int) or value < minimum:
             raise self.error(f"the setting {self.architecture}.{key} must be a whole number of at least {minimum}")
         return value
@@ -35,6 +42,14 @@ class Checkpoint:
 
     def has(self, name: str) -> bool:
         return name in self._file.tensors
+
+    def optional(self, name: str, *shape: int | None) -> TensorInfo | None:
+        return self.tensor(name, *shape) if self.has(name) else None
+
+    def as_row(self, name: str, width: int) -> TensorInfo:
+        """A matrix of one row, which files keep with one axis or with two."""
+        flat = self.has(name) and len(self._file.tensors[name].shape) == 1
+        return replace(self.tensor(name, width), shape=(1, width)) if flat else self.tensor(name, 1, width)
 
     def tensor(self, name: str, *shape: int | None) -> TensorInfo:
         """The tensor of this name and shape, where None stands for any length."""

@@ -5,12 +5,31 @@ from dataclasses import dataclass
 
 from shaderlm.graph.builder import Graph
 from shaderlm.models.checkpoint import Checkpoint
-from shaderlm.models.layers import Layers
-from shaderlm.models.llama import llama
-from shaderlm.models.qwen import qwen2, qwen3
+from shaderlm.models.gemma3 import gemma3
+from shaderlm.models.gemma4 import gemma4
+from shaderlm.models.gpt_oss import gpt_oss
+from shaderlm.models.layers import Layers, Use
+from shaderlm.models.llama import llama, mistral3, phi3, smollm3
+from shaderlm.models.minimax import minimax_m2
+from shaderlm.models.qwen import qwen2, qwen3, qwen3moe
+from shaderlm.models.qwen35 import qwen35
 from shaderlm.weights.model_file import ModelFile
 
-FAMILIES: dict[str, Callable[[Layers], Graph]] = {"llama": llama, "qwen2": qwen2, "qwen3": qwen3}
+FAMILIES: dict[str, Callable[[Layers], Graph]] = {
+    "gemma3": gemma3,
+    "gemma4": gemma4,
+    "gpt-oss": gpt_oss,
+    "llama": llama,
+    "minimax-m2": minimax_m2,
+    "mistral3": mistral3,
+    "phi3": phi3,
+    "qwen2": qwen2,
+    "qwen3": qwen3,
+    "qwen35": qwen35,
+    "qwen35moe": qwen35,
+    "qwen3moe": qwen3moe,
+    "smollm3": smollm3,
+}
 
 
 @dataclass(frozen=True)
@@ -19,11 +38,12 @@ class Model:
     trained_context: int
 
 
-def describe_model(file: ModelFile) -> Model:
+def describe_model(file: ModelFile, use: Use | None = None) -> Model:
     """Reads the header alone, and raises ModelError for a model that cannot run."""
     checkpoint = Checkpoint(file)
     if checkpoint.architecture not in FAMILIES:
         raise checkpoint.error(f"unknown architecture {checkpoint.architecture!r}; supported are {', '.join(FAMILIES)}")
     if not file.tensors:
         raise checkpoint.error("the file holds a vocabulary but no weights")
-    return Model(FAMILIES[checkpoint.architecture](Layers(checkpoint)), checkpoint.count("context_length"))
+    graph = FAMILIES[checkpoint.architecture](Layers(checkpoint, use or Use()))
+    return Model(graph, checkpoint.count("context_length"))

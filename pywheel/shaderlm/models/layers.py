@@ -1,91 +1,152 @@
 """The layers that families share, over GGUF's tensor names."""
 
-import math
+from collections.abc import Callable
+from dataclasses import dataclass
 
 from shaderlm.graph.builder import Graph, GraphBuilder
-from shaderlm.graph.ops import ActivationKind, KeyValueCache, Node
-from shaderlm.graph.rotary import Rotary, Yarn
+from shaderlm.graph.caches import KeyValueCache
+from shaderlm.graph.ops import ActivationKind, Node
+from shaderlm.graph.rotary import Rotary
 from shaderlm.models.checkpoint import Checkpoint
+from shaderlm.models.rope import scaled_rotary
+
+Block = Callable[[Node, int], Node]  # of a normed input and the layer's number
+
+
+@dataclass(frozen=True)
+class Use:
+    """What a model is loaded for."""
+
+    context: int | None = None  # tokens, if not its own
+    name: str = ""  # tells its caches from those of another model on the device
 
 
 class Layers:
-    def __init__(self, checkpoint: Checkpoint) -> None:
+    def __init__(self, checkpoint: Checkpoint, use: Use) -> None:
         self.checkpoint = checkpoint
+        self.use = use
         self.graph = GraphBuilder()
-        self.count = checkpoint.count("block_count")
+        self.count = checkpoint.count("block_count") - checkpoint.count("nextn_predict_layers", 0, minimum=0)
         self.width = checkpoint.count("embedding_length")
-        self.heads = checkpoint.count("attention.head_count")
-        self.cache_heads = checkpoint.count("attention.head_count_kv", self.heads)
+        self.heads = checkpoint.count("attention.head_count", layer=0)
         self.head_size = checkpoint.count("attention.key_length", self.width // self.heads)
         self.epsilon = checkpoint.number("attention.layer_norm_rms_epsilon")
-        if self.heads % self.cache_heads:
-            raise checkpoint.error(f"{self.heads} query heads cannot share {self.cache_heads} key heads evenly")
-        if self.head_size % 4:
-            raise checkpoint.error(f"the head size {self.head_size} is not a multiple of 4")
-        self._embeddings = checkpoint.tensor("token_embd.weight", None, self.width)
+        self.embeddings = checkpoint.tensor("token_embd.weight", None, self.width)
 
-    def embed(self) -> Node:
-        return self.graph.embed(self._embeddings)
+    def embed(self, scale: float = 1.0) -> Node:
+        x = self.graph.embed(self.embeddings)
+        return x if scale == 1 else self.graph.scale(x, scale)
+
+    def vector(self, name: str, width: int) -> Node:
+        return self.graph.vector(self.checkpoint.tensor(name, width))
 
     def linear(self, x: Node, name: str, width: int | None = None) -> Node:
         y = self.graph.linear(x, self.checkpoint.tensor(f"{name}.weight", width, x.width))
+        return self.graph.add(y, self.vector(f"{name}.bias", y.width)) if self.checkpoint.has(f"{name}.bias") else y
+
+    def split_linear(self, x: Node, name: str, *widths: int, repeats: int = 1) -> list[Node]:
+        """A matrix that holds the rows of several, one after the other, and that many times over."""
+        period = sum(widths)
+        weight = self.checkpoint.tensor(f"{name}.weight", repeats * period, x.width)
         if self.checkpoint.has(f"{name}.bias"):
-            y = self.graph.add(y, self.graph.vector(self.checkpoint.tensor(f"{name}.bias", y.width)))
-        return y
+            raise self.checkpoint.error(f"a bias for {name} is not supported")
+        starts = [sum(widths[:index]) for index in range(len(widths))]
+        views = [self.checkpoint.rows_of(weight, *rows, period) for rows in zip(starts, widths, strict=True)]
+        return [self.graph.linear(x, view) for view in views]
 
     def norm(self, x: Node, name: str, group: int | None = None) -> Node:
-        weight = self.checkpoint.tensor(f"{name}.weight", group or x.width)
-        return self.graph.multiply(self.graph.rms_norm(x, self.epsilon, group), self.graph.vector(weight))
+        normed = self.graph.rms_norm(x, self.epsilon, group)
+        return self.graph.multiply(normed, self.vector(f"{name}.weight", group or x.width))
 
     def rotary(self, *, split_halves: bool) -> Rotary:
-        checkpoint = self.checkpoint
-        rotated = checkpoint.count("rope.dimension_count", self.head_size)
-        base = checkpoint.number("rope.freq_base", 10000.0)
-        if rotated % 2 or rotated > self.head_size or base <= 1:
-            raise checkpoint.error(f"cannot rotate {rotated} of a head's {self.head_size} columns with base {base}")
-        kind = checkpoint.setting("rope.scaling.type", "linear")
-        if kind not in ("none", "linear", "yarn"):
-            raise checkpoint.error(f"the RoPE scaling {kind!r} is not supported")
-        factor = checkpoint.number("rope.scaling.factor", checkpoint.number("rope.scale_linear", 1.0))
-        stretch = factor if factor and kind != "none" else 1.0
-        yarn, magnitude = None, checkpoint.number("rope.scaling.attn_factor", 1.0)
-        if kind == "yarn":
-            yarn = Yarn(checkpoint.count("rope.scaling.original_context_length", checkpoint.count("context_length")))
-            magnitude *= 1 + 0.1 * math.log(stretch)
-        divisors = checkpoint.tensor("rope_freqs.weight", rotated // 2) if checkpoint.has("rope_freqs.weight") else None
-        return Rotary(self.head_size, rotated, base, split_halves, stretch, yarn, magnitude, divisors)
+        return scaled_rotary(self.checkpoint, self.head_size, split_halves=split_halves)
 
-    def attention(self, x: Node, layer: int, rotary: Rotary, *, head_norms: bool = False) -> Node:
-        block = f"blk.{layer}"
-        cache = KeyValueCache(layer, self.cache_heads, self.head_size)
-        queries = self.linear(x, f"{block}.attn_q", self.heads * self.head_size)
-        keys = self.linear(x, f"{block}.attn_k", cache.width)
-        values = self.linear(x, f"{block}.attn_v", cache.width)
-        if head_norms:
-            queries = self.norm(queries, f"{block}.attn_q_norm", self.head_size)
-            keys = self.norm(keys, f"{block}.attn_k_norm", self.head_size)
-        queries = self.graph.rope(queries, rotary)
-        self.graph.store(cache, self.graph.rope(keys, rotary), values)
-        mixed = self.graph.attention(queries, cache, self.head_size**-0.5)
-        return self.linear(mixed, f"{block}.attn_output", self.width)
+    def cache(self, layer: int, window: int | None = None, head_size: int | None = None) -> KeyValueCache:
+        heads, size = (
+            self.checkpoint.count("attention.head_count_kv", self.heads, layer=layer),
+            head_size or self.head_size,
+        )
+        if self.heads % heads:
+            raise self.checkpoint.error(f"{self.heads} query heads cannot share {heads} key heads evenly")
+        if size % 4:
+            raise self.checkpoint.error(f"the head size {size} is not a multiple of 4")
+        if window and window >= self.checkpoint.count("context_length"):
+            window = None
+        return KeyValueCache(f"{self.use.name}blk.{layer}", heads, size, window or None)
 
-    def feed_forward(self, x: Node, layer: int, activation: ActivationKind = "silu") -> Node:
-        gate = self.graph.activation(self.linear(x, f"blk.{layer}.ffn_gate"), activation)
-        up = self.linear(x, f"blk.{layer}.ffn_up", gate.width)
-        return self.linear(self.graph.multiply(gate, up), f"blk.{layer}.ffn_down", self.width)
+    def projections(self, x: Node, layer: int, cache: KeyValueCache, *, head_norms: bool = False) -> list[Node]:
+        """Queries, keys and values."""
+        block, widths = f"blk.{layer}", {"q": self.heads * cache.head_size, "k": cache.width, "v": cache.width}
+        if self.checkpoint.has(f"{block}.attn_qkv.weight"):
+            parts = self.split_linear(x, f"{block}.attn_qkv", *widths.values())
+        else:
+            parts = [self.linear(x, f"{block}.attn_{name}", width) for name, width in widths.items()]
+        for index, name in enumerate("qk" if head_norms else ""):
+            parts[index] = self.norm(parts[index], f"{block}.attn_{name}_norm", cache.head_size)
+        return parts
 
-    def logits(self, x: Node) -> Node:
-        x = self.norm(self.graph.output_rows(x), "output_norm")
-        if self.checkpoint.has("output.weight"):
-            return self.linear(x, "output", self._embeddings.rows)
-        return self.graph.linear(x, self._embeddings)
+    def attend(
+        self,
+        projections: list[Node],
+        layer: int,
+        cache: KeyValueCache,
+        rotary: Rotary | None,
+        scale: float | None = None,
+    ) -> Node:
+        """Rotates, stores and mixes. A layer that shares an earlier one's cache has only queries."""
+        rotated = [self.graph.rope(part, rotary) if rotary else part for part in projections[:2]]
+        if len(projections) > 1:
+            self.graph.store(cache, rotated[1], projections[2])
+        sinks = self.checkpoint.optional(f"blk.{layer}.attn_sinks.weight", self.heads)
+        return self.graph.attention(rotated[0], cache, scale or cache.head_size**-0.5, sinks)
 
-    def decoder(self, rotary: Rotary, *, head_norms: bool = False) -> Graph:
-        """The plain stack: a norm before each attention and each feed-forward block, and a residual around it."""
+    def attention_output(self, mixed: Node, layer: int) -> Node:
+        return self.linear(mixed, f"blk.{layer}.attn_output", self.width)
+
+    def attention(
+        self,
+        x: Node,
+        layer: int,
+        rotary: Rotary | None,
+        *,
+        head_norms: bool = False,
+        window: int | None = None,
+        scale: float | None = None,
+    ) -> Node:
+        cache = self.cache(layer, window)
+        projections = self.projections(x, layer, cache, head_norms=head_norms)
+        return self.attention_output(self.attend(projections, layer, cache, rotary, scale), layer)
+
+    def feed_forward(self, x: Node, layer: int, activation: ActivationKind = "silu", suffix: str = "") -> Node:
+        gate_name, up_name, down_name = (f"blk.{layer}.ffn_{name}{suffix}" for name in ("gate", "up", "down"))
+        hidden = self.checkpoint.tensor(f"{down_name}.weight", self.width, None).shape[1]
+        if self.checkpoint.has(f"{gate_name}.weight"):
+            gate, up = self.linear(x, gate_name, hidden), self.linear(x, up_name, hidden)
+        else:
+            gate, up = self.split_linear(x, up_name, hidden, hidden)
+        return self.linear(self.graph.multiply(self.graph.activation(gate, activation), up), down_name, self.width)
+
+    def residual_layer(self, x: Node, layer: int, attention: Block, feed_forward: Block | None = None) -> Node:
+        """A norm before each block, and a residual around it."""
+        second_norm = "ffn_norm" if self.checkpoint.has(f"blk.{layer}.ffn_norm.weight") else "post_attention_norm"
+        x = self.graph.add(x, attention(self.norm(x, f"blk.{layer}.attn_norm"), layer))
+        return self.graph.add(x, (feed_forward or self.feed_forward)(self.norm(x, f"blk.{layer}.{second_norm}"), layer))
+
+    def stack(self, attention: Block, feed_forward: Block | None = None) -> Node:
         x = self.embed()
         for layer in range(self.count):
-            normed = self.norm(x, f"blk.{layer}.attn_norm")
-            x = self.graph.add(x, self.attention(normed, layer, rotary, head_norms=head_norms))
-            x = self.graph.add(x, self.feed_forward(self.norm(x, f"blk.{layer}.ffn_norm"), layer))
-        self.logits(x)
+            x = self.residual_layer(x, layer, attention, feed_forward)
+        return x
+
+    def decoder(self, attention: Block, feed_forward: Block | None = None) -> Graph:
+        return self.ending_in_logits(self.stack(attention, feed_forward))
+
+    def ending_in_logits(self, x: Node, norm: str = "output_norm", output: str = "output") -> Graph:
+        x = self.norm(self.graph.output_rows(x), norm)
+        if self.checkpoint.has(f"{output}.weight"):
+            logits = self.linear(x, output, self.embeddings.rows)
+        else:
+            logits = self.graph.linear(x, self.embeddings)
+        if cap := self.checkpoint.number("final_logit_softcapping", 0.0):
+            self.graph.scale(self.graph.activation(self.graph.scale(logits, 1 / cap), "tanh"), cap)
         return self.graph.finish()

@@ -1,8 +1,45 @@
-"""Llama 2 and 3, SmolLM2 and Mistral."""
+"""Llama 2 and 3, SmolLM2 and Mistral, and the families that differ from them only in their rotations."""
+
+from dataclasses import replace
 
 from shaderlm.graph.builder import Graph
+from shaderlm.graph.ops import Node
 from shaderlm.models.layers import Layers
+from shaderlm.models.rope import original_context
 
 
 def llama(layers: Layers) -> Graph:
-    return layers.decoder(layers.rotary(split_halves=False))
+    if layers.checkpoint.count("expert_count", 0, minimum=0):
+        raise layers.checkpoint.error("Llama with experts (Mixtral) is not supported")
+    rotary = layers.rotary(split_halves=False)
+    return layers.decoder(lambda x, layer: layers.attention(x, layer, rotary))
+
+
+def smollm3(layers: Layers) -> Graph:
+    """Every fourth layer has no positions."""
+    rotary = layers.rotary(split_halves=False)
+    return layers.decoder(lambda x, layer: layers.attention(x, layer, rotary if (layer + 1) % 4 else None))
+
+
+def mistral3(layers: Layers) -> Graph:
+    """Queries grow with their position, which keeps attention sharp in a long context."""
+    graph, rotary = layers.graph, layers.rotary(split_halves=False)
+    rate = layers.checkpoint.number("attention.temperature_scale", 0.0)
+    growing = replace(rotary, growth=(rate, original_context(layers.checkpoint))) if rate else rotary
+
+    def attention(x: Node, layer: int) -> Node:
+        cache = layers.cache(layer)
+        queries, keys, values = layers.projections(x, layer, cache)
+        rotated = [graph.rope(queries, growing), graph.rope(keys, rotary), values]
+        return layers.attention_output(layers.attend(rotated, layer, cache, None), layer)
+
+    return layers.decoder(attention)
+
+
+def phi3(layers: Layers) -> Graph:
+    """As in llama.cpp, the size of the context, and not a prompt's length, picks LongRoPE's frequencies."""
+    checkpoint, rotary = layers.checkpoint, layers.rotary(split_halves=True)
+    stretched = (layers.use.context or checkpoint.count("context_length")) > original_context(checkpoint)
+    divisors = checkpoint.optional(f"rope_factors_{'long' if stretched else 'short'}.weight", rotary.rotated // 2)
+    rotary = replace(rotary, divisors=divisors or rotary.divisors)
+    return layers.decoder(lambda x, layer: layers.attention(x, layer, rotary))

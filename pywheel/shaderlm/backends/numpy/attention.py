@@ -1,42 +1,33 @@
-"""The paged cache, and attention over it."""
+"""Keys and values in pages or rings, and attention over them."""
 
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shaderlm.graph.cache_layout import Q8_BLOCK, CacheType
-from shaderlm.graph.ops import Attention, KeyValueCache
-from shaderlm.graph.step import PAGE_TOKENS, Segment
+from shaderlm.graph.caches import PAGE_TOKENS, Q8_BLOCK, CacheType, KeyValueCache
+from shaderlm.graph.step import Segment
 
 Floats = NDArray[np.float32]
 HALF_MAX = 65504.0
 
 
-def slots_of(segment: Segment) -> NDArray[np.intp]:
-    """The cache slot of each of a sequence's tokens, up to the segment's last."""
-    pages = np.asarray(segment.pages, np.intp)
-    return (pages[:, None] * PAGE_TOKENS + np.arange(PAGE_TOKENS)).ravel()[: segment.start + len(segment.tokens)]
+def slots_of(cache: KeyValueCache, segment: Segment, positions: NDArray[np.intp]) -> NDArray[np.intp]:
+    """Where these tokens of a sequence lie."""
+    if cache.ring:
+        return segment.state * cache.ring + positions % cache.ring
+    return np.asarray(segment.pages, np.intp)[positions // PAGE_TOKENS] * PAGE_TOKENS + positions % PAGE_TOKENS
 
 
 class LayerCache:
     """Holds float32, which NumPy reads far faster than halves, rounded as the cache type would round it."""
 
-    def __init__(self, shape: KeyValueCache, cache_type: CacheType) -> None:
+    def __init__(self, shape: KeyValueCache, cache_type: CacheType, units: Floats) -> None:
+        self._shape = shape
         self._cache_type = cache_type
-        self.slots = np.zeros((0, 2, shape.heads, shape.head_size), np.float32)
+        self._slots = units.reshape(-1, 2, shape.heads, shape.head_size)
 
-    def reserve(self, pages: int) -> None:
-        if pages * PAGE_TOKENS > len(self.slots):
-            grown = np.zeros((pages * PAGE_TOKENS, *self.slots.shape[1:]), np.float32)
-            grown[: len(self.slots)] = self.slots
-            self.slots = grown
-
-    def copy_page(self, source: int, target: int) -> None:
-        pages = self.slots.reshape(-1, PAGE_TOKENS, *self.slots.shape[1:])
-        pages[target] = pages[source]
-
-    def store(self, slots: NDArray[np.intp], part: Literal["keys", "values"], rows: Floats) -> None:
+    def store(self, segment: Segment, part: Literal["keys", "values"], rows: Floats) -> Floats:
         rows = np.clip(rows, -HALF_MAX, HALF_MAX)
         if self._cache_type == "f16":
             rounded = rows.astype(np.float16)
@@ -44,16 +35,23 @@ class LayerCache:
             blocks = rows.reshape(-1, Q8_BLOCK)
             scales = np.abs(blocks).max(axis=1, keepdims=True) / 127
             rounded = np.rint(blocks / np.maximum(scales, 1e-30)) * scales.astype(np.float16)
-        self.slots[slots, int(part == "values")] = rounded.reshape(len(rows), *self.slots.shape[2:])
+        slots = slots_of(self._shape, segment, segment.start + np.arange(len(rows)))
+        self._slots[slots, int(part == "values")] = rounded.reshape(len(rows), *self._slots.shape[2:])
+        return rows
 
-    def attend(self, op: Attention, queries: Floats, slots: NDArray[np.intp]) -> Floats:
-        """`queries` belong to the last of one sequence's `slots`."""
-        count, heads, size = len(queries), op.cache.heads, op.cache.head_size
-        keys, values = self.slots[slots].transpose(1, 2, 0, 3)[:, :, None]
-        grouped = queries.reshape(count, heads, -1, size).transpose(1, 2, 0, 3)
-        scores = grouped @ keys.swapaxes(2, 3) * np.float32(op.scale)
-        distance = np.arange(len(slots) - count, len(slots))[:, None] - np.arange(len(slots))
-        scores = np.where((distance >= 0) & (distance < (op.window or len(slots))), scores, np.float32(-np.inf))
-        weights = np.exp(scores - scores.max(axis=-1, keepdims=True))
-        mixed = weights @ values / weights.sum(axis=-1, keepdims=True)
-        return np.asarray(mixed.transpose(2, 0, 1, 3).reshape(count, -1), np.float32)
+    def attend(self, segment: Segment, queries: Floats, scale: float, sinks: Floats | None) -> Floats:
+        count, shape = len(queries), self._shape
+        end = segment.start + count
+        positions = np.arange(max(segment.start + 1 - (shape.window or end), 0), end)
+        keys, values = self._slots[slots_of(shape, segment, positions)].transpose(1, 2, 0, 3)[:, :, None]
+        grouped = queries.reshape(count, shape.heads, -1, shape.head_size).transpose(1, 2, 0, 3)
+        scores = grouped @ keys.swapaxes(2, 3) * np.float32(scale)
+        distance = np.arange(segment.start, end)[:, None] - positions
+        visible = (distance < (shape.window or end)) & ((distance >= 0) | (not segment.causal))
+        scores = np.where(visible, scores, np.float32(-np.inf))
+        top = scores.max(axis=-1, keepdims=True)
+        weights = np.exp(scores - top)
+        total = weights.sum(axis=-1, keepdims=True)
+        if sinks is not None:
+            total += np.exp(sinks.reshape(shape.heads, -1, 1, 1) - top)
+        return np.asarray((weights @ values / total).transpose(2, 0, 1, 3).reshape(count, -1), np.float32)

@@ -9,12 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shaderlm.backends.backend import DeviceInfo, never
-from shaderlm.backends.numpy.attention import Floats, LayerCache, slots_of
+from shaderlm.backends.numpy.activations import ACTIVATIONS
+from shaderlm.backends.numpy.attention import Floats, LayerCache
+from shaderlm.backends.numpy.experts import expert_linear, mix, route
+from shaderlm.backends.numpy.recurrent import causal_conv, delta_rule
 from shaderlm.backends.numpy.sampler import draw_token
 from shaderlm.errors import OutOfMemoryError
 from shaderlm.graph import ops
 from shaderlm.graph.builder import Graph
-from shaderlm.graph.cache_layout import CacheType
+from shaderlm.graph.caches import PAGE_TOKENS, Cache, CacheType, KeyValueCache, RecurrentState
 from shaderlm.graph.rotary import Rotary, RotaryAngles, load_angles
 from shaderlm.graph.step import CELLS, Drawn, Step
 from shaderlm.progress import OnProgress, Progress, ignore_progress
@@ -26,18 +29,6 @@ STEP_TOKENS = 256
 SECONDS_BETWEEN_PAUSES = 0.1
 
 
-def _sigmoid(x: Floats) -> Floats:
-    return np.asarray(0.5 + 0.5 * np.tanh(0.5 * x), np.float32)
-
-
-ACTIVATIONS: dict[ops.ActivationKind, Callable[[Floats], Floats]] = {
-    "silu": lambda x: x * _sigmoid(x),
-    "gelu": lambda x: x * _sigmoid(np.float32(2 * (2 / np.pi) ** 0.5) * (x + np.float32(0.044715) * x * x * x)),
-    "sigmoid": _sigmoid,
-    "tanh": np.tanh,
-}
-
-
 class _Batch:
     """A step's tokens as arrays."""
 
@@ -45,13 +36,19 @@ class _Batch:
         self.tokens = np.concatenate([segment.tokens for segment in step.segments])
         waiting = self.tokens < 0
         self.tokens[waiting] = np.maximum(cells[~self.tokens[waiting]], 0)
-        self.sequence_slots = [slots_of(segment) for segment in step.segments]
-        self.positions = np.concatenate([part.start + np.arange(len(part.tokens)) for part in step.segments])
-        self.slots = np.concatenate(
-            [slots[part.start :] for slots, part in zip(self.sequence_slots, step.segments, strict=True)]
-        )
-        self.boundaries = np.cumsum([len(segment.tokens) for segment in step.segments])[:-1]
+        self.positions = np.concatenate([segment.rotary_positions() for segment in step.segments])
         self.output_rows = step.output_rows()
+        self._segments = step.segments
+        self._boundaries = np.cumsum([len(segment.tokens) for segment in step.segments])[:-1]
+
+    def by_segment(self, function: Callable[..., Floats], inputs: list[Floats]) -> Floats:
+        """Calls the function with each segment and its rows of the inputs."""
+        pieces = (np.split(rows, self._boundaries) for rows in inputs)
+        return np.concatenate([function(*arguments) for arguments in zip(self._segments, *pieces, strict=True)])
+
+
+def _unit_floats(cache: Cache) -> int:
+    return cache.floats if isinstance(cache, RecurrentState) else (cache.ring or PAGE_TOKENS) * 2 * cache.width
 
 
 class NumpyBackend:
@@ -62,8 +59,10 @@ class NumpyBackend:
         self._graph = graph
         self._weights: dict[TensorInfo, Floats] = {}
         self._angles: dict[Rotary, RotaryAngles] = {}
-        self._caches = {cache: LayerCache(cache, cache_type) for cache in graph.caches}
-        self._last_reader = {source: node for node in graph.body + graph.head for source in node.inputs}
+        self._cache_type = cache_type
+        self._caches = {cache: np.zeros((0, _unit_floats(cache)), np.float32) for cache in graph.caches}
+        nodes = (node for member in (graph, *graph.companions) for node in member.body + member.head)
+        self._last_reader = {source: node for node in nodes for source in node.inputs}
         self._cells = np.zeros(CELLS, np.int32)
         self._outputs = np.zeros((0, graph.output.width), np.float32)
 
@@ -80,33 +79,38 @@ class NumpyBackend:
                 weights[tensor][start : start + rows] = await read_floats(tensor, start, min(start + rows, tensor.rows))
             done += tensor.nbytes
             on_progress(Progress("load", tensor.source.name, done, total))
-        self._angles = {rotary: await load_angles(rotary) for rotary in self._graph.rotaries}
+        self._angles = {rotary: await load_angles(rotary) for rotary in self._graph.all_rotaries}
         return self
 
     @property
     def memory_bytes(self) -> int:
-        arrays = [*self._weights.values(), *(cache.slots for cache in self._caches.values())]
-        return sum(array.nbytes for array in arrays)
+        return sum(array.nbytes for array in [*self._weights.values(), *self._caches.values()])
 
     def steps_ahead(self) -> int:
         return 1
 
-    async def reserve(self, pages: int) -> None:
-        try:
-            for cache in self._caches.values():
-                cache.reserve(pages)
-        except MemoryError:
-            raise OutOfMemoryError("There is not enough memory to grow the cache.") from None
+    async def reserve(self, pages: int, states: int = 1) -> None:
+        for cache, old in self._caches.items():
+            if len(old) < (count := pages if cache in self._graph.paged_caches else states):
+                try:
+                    self._caches[cache] = np.zeros((count, old.shape[1]), np.float32)
+                except MemoryError:
+                    raise OutOfMemoryError("There is not enough memory to grow the cache.") from None
+                self._caches[cache][: len(old)] = old
 
     def copy_page(self, source: int, target: int) -> None:
-        for cache in self._caches.values():
-            cache.copy_page(source, target)
+        for cache in self._graph.paged_caches:
+            self._caches[cache][target] = self._caches[cache][source]
+
+    def copy_state(self, source: int, target: int) -> None:
+        for cache in self._graph.state_caches:
+            self._caches[cache][target] = self._caches[cache][source]
 
     async def submit(self, step: Step, abandoned: Callable[[], bool] = never) -> Awaitable[list[Drawn]] | None:
-        batch = _Batch(step, self._cells)
+        graph, batch = step.graph or self._graph, _Batch(step, self._cells)
         values: dict[ops.Node, Floats] = {}
         paused = time.monotonic()
-        for node in self._graph.body + (self._graph.head if batch.output_rows else ()):
+        for node in graph.body + (graph.head if batch.output_rows else ()):
             with np.errstate(all="ignore"):  # the sampler reports logits that are not finite
                 values[node] = self._evaluate(node, [values[source] for source in node.inputs], batch)
             for source in node.inputs:
@@ -117,7 +121,7 @@ class NumpyBackend:
                 if abandoned():
                     return None
                 paused = time.monotonic()
-        self._outputs = values.get(self._graph.output, self._outputs[:0])
+        self._outputs = values.get(graph.output, self._outputs[:0])
         drawn = [draw_token(self._outputs[row], draw, self._cells) for row, draw in enumerate(step.draws)]
         self._cells[[draw.cell for draw in step.draws]] = [result.token for result in drawn]
         return asyncio.ensure_future(asyncio.sleep(0, drawn))  # lets others run between steps
@@ -129,11 +133,17 @@ class NumpyBackend:
         self._weights.clear()
         self._caches.clear()
 
+    def _layer(self, cache: KeyValueCache) -> LayerCache:
+        return LayerCache(cache, self._cache_type, self._caches[cache])
+
+    def _optional(self, tensor: TensorInfo | None) -> Floats | None:
+        return None if tensor is None else self._weights[tensor]
+
     def _evaluate(self, node: ops.Node, inputs: list[Floats], batch: _Batch) -> Floats:
         x = inputs[0] if inputs else self._outputs
         match op := node.op:
             case ops.Embed():
-                return self._weights[op.table][batch.tokens]
+                return self._weights[op.table].take(batch.tokens, axis=0, mode="clip")  # a draft model may know fewer
             case ops.Vector():
                 return self._weights[op.tensor]
             case ops.Linear():
@@ -148,6 +158,12 @@ class NumpyBackend:
                 return (a + b if isinstance(op, ops.Add) else a * b).reshape(-1, node.width)
             case ops.Scale():
                 return x * np.float32(op.factor)
+            case ops.Shift():
+                return x + np.float32(op.amount)
+            case ops.Clamp():
+                return x.clip(np.float32(op.low), np.float32(op.high))
+            case ops.Columns():
+                return x[:, op.start : op.start + node.width]
             case ops.Activation():
                 return ACTIVATIONS[op.kind](x)
             case ops.Rope():
@@ -155,11 +171,23 @@ class NumpyBackend:
                 turned = heads.view(np.complex64) * self._angles[op.rotary].at(batch.positions)[:, None]
                 return turned.view(np.float32).reshape(x.shape)
             case ops.Store():
-                self._caches[op.cache].store(batch.slots, op.part, x)
-                return x
+                return batch.by_segment(lambda part, rows: self._layer(op.cache).store(part, op.part, rows), inputs)
             case ops.Attention():
-                sequences = zip(np.split(x, batch.boundaries), batch.sequence_slots, strict=True)
-                return np.concatenate([self._caches[op.cache].attend(op, rows, slots) for rows, slots in sequences])
+                layer, sinks = self._layer(op.cache), self._optional(op.sinks)
+                return batch.by_segment(lambda part, rows: layer.attend(part, rows, op.scale, sinks), inputs)
+            case ops.Route():
+                return route(op, x, self._optional(op.bias), self._optional(op.gains))
+            case ops.ExpertLinear():
+                matrices = self._weights[op.weight].reshape(op.weight.shape)
+                return expert_linear(x, inputs[1], matrices, self._optional(op.bias))
+            case ops.Mix():
+                return mix(x, inputs[1])
+            case ops.CausalConv():
+                taps, states = self._weights[op.taps], self._caches[op.state]
+                return batch.by_segment(lambda part, rows: causal_conv(part, rows, taps, states[part.state]), inputs)
+            case ops.DeltaRule():
+                states = self._caches[op.state]
+                return batch.by_segment(lambda part, *rows: delta_rule(op, part, states[part.state], *rows), inputs)
             case ops.OutputRows():
                 return x[batch.output_rows]
             case _:

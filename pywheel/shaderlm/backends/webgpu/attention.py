@@ -1,12 +1,13 @@
-"""Lowers attention over the paged cache, and writes to a quantized cache."""
+"""Lowers attention over the cache, and writes to a quantized cache."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from shaderlm.backends.webgpu.context import Context
-from shaderlm.backends.webgpu.launch import Launch, ceil_div
+from shaderlm.backends.webgpu.launch import Launch, LaunchBuilder, ceil_div
 from shaderlm.backends.webgpu.shapes import FEW_TOKENS, AttentionShape
 from shaderlm.graph import ops
-from shaderlm.graph.cache_layout import CacheType, head_words
+from shaderlm.graph.caches import CacheType, KeyValueCache, head_words
 
 MAX_SPLITS = 32
 TILE_QUADS = 512  # of queries in workgroup memory: half of it
@@ -22,10 +23,13 @@ class CacheLayout:
     heads: int
     quads: int  # of a head
     head_words: int
+    window: int | None
+    ring: int
 
 
-def _layout(cache: ops.KeyValueCache, context: Context) -> CacheLayout:
-    return CacheLayout(context.cache_type, cache.heads, cache.head_size // 4, head_words(cache, context.cache_type))
+def _layout(cache: KeyValueCache, context: Context) -> CacheLayout:
+    kind = context.cache_type
+    return CacheLayout(kind, cache.heads, cache.head_size // 4, head_words(cache, kind), cache.window, cache.ring or 0)
 
 
 def splits_for(shape: AttentionShape, tokens: int, longest: int) -> int:
@@ -35,24 +39,40 @@ def splits_for(shape: AttentionShape, tokens: int, longest: int) -> int:
     return MAX_SPLITS // 2 if not shape.tiled or longest <= MAX_SPLITS * shape.keys_per_split else MAX_SPLITS
 
 
-def partials_bytes(node: ops.Node, cache: ops.KeyValueCache) -> int:
+def partials_bytes(node: ops.Node, cache: KeyValueCache) -> int:
     return FEW_TOKENS * MAX_SPLITS * (node.width // cache.head_size) * (cache.head_size + 4) * 4
 
 
 def lower_attention(node: ops.Node, op: ops.Attention, context: Context) -> list[Launch]:
     shape, cache, splits = context.shapes.attention, _layout(op.cache, context), context.splits
+    if cache.window:
+        splits = min(splits, splits_for(shape, context.rows, cache.window))
     heads = node.width // op.cache.head_size
     group = heads // cache.heads
     queries = max(1, min(shape.queries, (TILE_QUADS if shape.tiled else THREAD_QUADS) // cache.quads))
     team = max(size for size in range(1, min(group, queries) + 1) if group % size == 0)  # heads that share each key
     tile = 1 if context.rows <= FEW_TOKENS else queries // team if shape.tiled else CPU_LANES
 
-    builder = context.builder()
-    builder.bind("words", context.step, "read", "u32")
+    def finishing(builder: LaunchBuilder) -> None:
+        builder.bind("output", context.values[node], "write", "vec4f")
+        if op.sinks is not None:
+            builder.bind("sinks", context.weights.vectors[op.sinks], "read", "f32")
+
+    builder = context.builder(reads_tokens=True)
     builder.bind("queries", context.values[node.inputs[0]], "read", "vec4f")
-    builder.bind("cache", context.caches[op.cache], "read", "vec2u" if cache.type == "f16" else "u32")
-    builder.bind("output", context.values[node] if splits == 1 else context.partials, "write", "vec4f")
-    parameters = {"cache": cache, "heads": heads, "team": team, "tile": tile, "splits": splits, "lanes": CPU_LANES}
+    builder.bind("cache", context.buffers[op.cache], "read", "vec2u" if cache.type == "f16" else "u32")
+    if splits == 1:
+        finishing(builder)
+    else:
+        builder.bind("output", context.buffers["partials"], "write", "vec4f")
+    parameters: dict[str, Any] = {
+        "cache": cache,
+        "heads": heads,
+        "team": team,
+        "tile": tile,
+        "splits": splits,
+        "lanes": CPU_LANES,
+    }
     blocks = heads // team * splits
     launches = [
         builder.launch(
@@ -60,21 +80,20 @@ def lower_attention(node: ops.Node, op: ops.Attention, context: Context) -> list
             blocks if shape.tiled else ceil_div(blocks * tile, CPU_LANES),
             context.rows,
             scale=op.scale,
-            window=op.window,
             **parameters,
         )
     ]
     if splits > 1:
         builder = context.builder()
-        builder.bind("partials", context.partials, "read", "vec4f")
-        builder.bind("output", context.values[node], "write", "vec4f")
+        builder.bind("partials", context.buffers["partials"], "read", "vec4f")
+        finishing(builder)
         launches.append(builder.launch("attention_merge", ceil_div(node.width, 4 * 64), context.rows, **parameters))
     return launches
 
 
 def lower_quantized_store(node: ops.Node, op: ops.Store, context: Context) -> Launch:
-    builder = context.builder()
+    builder = context.builder(reads_tokens=True)
     builder.bind("input", context.values[node.inputs[0]], "read", "vec4f")
-    builder.bind("cache", context.caches[op.cache], "write", "u32")
+    builder.bind("cache", context.buffers[op.cache], "write", "u32")
     blocks = ceil_div(context.rows * op.cache.heads, 32)
     return builder.launch("store_q8", blocks, cache=_layout(op.cache, context), part=int(op.part == "values"))

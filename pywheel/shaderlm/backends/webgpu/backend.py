@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,7 @@ from shaderlm.backends.webgpu.shapes import Shapes
 from shaderlm.backends.webgpu.step_data import pack_step, result_words, unpack_results
 from shaderlm.backends.webgpu.weights import Weights
 from shaderlm.graph.builder import Graph
-from shaderlm.graph.cache_layout import CacheType, page_bytes
+from shaderlm.graph.caches import Cache, CacheType, is_paged, unit_bytes
 from shaderlm.graph.memory import row_stride
 from shaderlm.graph.step import Drawn, Step
 
@@ -32,12 +32,13 @@ class WebGpuBackend:
     ) -> None:
         self.gpu = gpu
         self.device = DeviceInfo("webgpu", gpu.report.name, gpu.report.software)
-        self.programs = Programs(gpu, graph, weights, shapes, cache_type)
+        self.programs = Programs(gpu, weights, shapes, cache_type)
         self.pace = pace
         self._graph = graph
         self._weights = weights
-        self._page_bytes = {cache: page_bytes(cache, cache_type) for cache in graph.caches}
-        self._pages = dict.fromkeys(graph.caches, 0)
+        self._unit_bytes = {cache: unit_bytes(cache, cache_type) for cache in graph.caches}
+        self._units = dict.fromkeys(graph.caches, 0)
+        self._output_width = graph.output.width
 
     @property
     def step_tokens(self) -> int:
@@ -50,28 +51,36 @@ class WebGpuBackend:
     def steps_ahead(self) -> int:
         return self.pace.steps_ahead()
 
-    async def reserve(self, pages: int) -> None:
-        await self.programs.scratch("page", max(self._page_bytes.values(), default=0))
-        for cache, size in self._page_bytes.items():  # a layer at a time, so that little exists twice
-            if pages > self._pages[cache]:
-                grown = await self.gpu.allocate(pages * size)
-                if self._pages[cache]:
-                    self.gpu.copy([Copy(self.programs.buffer(cache), 0, grown, 0, self._pages[cache] * size)])
+    async def reserve(self, pages: int, states: int = 1) -> None:
+        await self.programs.scratch("between", max(self._unit_bytes.values(), default=0))
+        for cache, size in self._unit_bytes.items():  # a layer at a time, so that little exists twice
+            if (count := pages if is_paged(cache) else states) > self._units[cache]:
+                grown = await self.gpu.allocate(count * size)
+                if self._units[cache]:
+                    self.gpu.copy([Copy(self.programs.buffer(cache), 0, grown, 0, self._units[cache] * size)])
                 self.programs.replace(cache, grown)
-                self._pages[cache] = pages
+                self._units[cache] = count
 
     def copy_page(self, source: int, target: int) -> None:
-        between, copies = self.programs.buffer("page"), []  # a buffer cannot be copied into itself
-        for cache, size in self._page_bytes.items():
-            buffer = self.programs.buffer(cache)
+        self._copy(self._graph.paged_caches, source, target)
+
+    def copy_state(self, source: int, target: int) -> None:
+        self._copy(self._graph.state_caches, source, target)
+
+    def _copy(self, caches: Sequence[Cache], source: int, target: int) -> None:
+        between, copies = self.programs.buffer("between"), []  # a buffer cannot be copied into itself
+        for cache in caches:
+            buffer, size = self.programs.buffer(cache), self._unit_bytes[cache]
             copies += [Copy(buffer, source * size, between, 0, size), Copy(between, 0, buffer, target * size, size)]
         self.gpu.copy(copies)
 
     async def prepare(self, step: Step) -> list[Program]:
         """Queues the step's inputs, and returns the programs that compute it."""
-        data = pack_step(step, self._weights.angles.values())
+        graph = step.graph or self._graph
+        self._output_width = graph.output.width
+        data = pack_step(step, [self._weights.angles[rotary] for rotary in graph.rotaries])
         await self.programs.scratch("step", max(bucket(data.nbytes), 64 << 10))
-        programs = await self.programs.get(self._keys(step))
+        programs = await self.programs.get(self._keys(step, graph))
         self.gpu.write(self.programs.buffer("step"), 0, data)
         return programs
 
@@ -93,25 +102,26 @@ class WebGpuBackend:
         return asyncio.ensure_future(self._results(step, event, started))
 
     async def read_outputs(self, rows: int) -> NDArray[np.float32]:
-        width = self._graph.output.width
+        width = self._output_width
         data = await self.gpu.submit(read=self.programs.buffer("outputs"), size=4 * rows * row_stride(width)).wait()
         return np.frombuffer(data, np.float32).reshape(rows, -1)[:, :width]
 
     def close(self) -> None:
         self.gpu.close()
 
-    def _keys(self, step: Step) -> list[ProgramKey]:
+    def _keys(self, step: Step, graph: Graph) -> list[ProgramKey]:
         tokens = bucket(step.token_count)
         longest = max(segment.start + len(segment.tokens) for segment in step.segments)
-        keys: list[ProgramKey] = [Body(tokens, splits_for(self.programs.shapes.attention, tokens, longest))]
+        keys: list[ProgramKey] = [Body(graph, tokens, splits_for(self.programs.shapes.attention, tokens, longest))]
         if outputs := sum(segment.outputs for segment in step.segments):
-            keys.append(Head(bucket(outputs)))
+            keys.append(Head(graph, bucket(outputs)))
         if step.draws:
             adjusts = any(draw.adjustments is not None or draw.mask is not None for draw in step.draws)
-            keys.append(Sampler(bucket(outputs), adjusts, any(draw.top_logprobs is not None for draw in step.draws)))
+            logprobs = any(draw.top_logprobs is not None for draw in step.draws)
+            keys.append(Sampler(graph.output.width, bucket(outputs), adjusts, logprobs))
         return keys
 
     async def _results(self, step: Step, event: Event, started: float) -> list[Drawn]:
         data = await event.wait()
         self.pace.observe(step, started, time.perf_counter())
-        return unpack_results(step, data, self._graph.output.width)
+        return unpack_results(step, data, (step.graph or self._graph).output.width)

@@ -6,7 +6,7 @@ from shaderlm.backends.webgpu.pace import Pace
 from shaderlm.backends.webgpu.tuner import tune
 from shaderlm.backends.webgpu.weights import upload_weights
 from shaderlm.graph.builder import Graph
-from shaderlm.graph.cache_layout import CacheType
+from shaderlm.graph.caches import CacheType
 from shaderlm.progress import OnProgress
 
 

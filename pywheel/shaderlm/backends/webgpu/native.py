@@ -269,4 +269,5 @@ def native_adapters() -> list[Adapter]:
         os.environ["XDG_RUNTIME_DIR"] = tempfile.gettempdir()  # or Mesa prints an error about a window system
     with _device_errors("be found"):
         adapters = [NativeAdapter(adapter) for adapter in wgpu.gpu.enumerate_adapters_sync()]
-    return sorted(adapters, key=lambda adapter: adapter.rank)
+    adapters.sort(key=lambda adapter: adapter.rank)
+    return [*adapters]

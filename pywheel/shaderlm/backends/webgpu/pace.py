@@ -20,12 +20,11 @@ class Pace:
         """`seconds_per_product` is a first guess at one multiplication's cost; `round_trip` is an empty submit's."""
         self._costs = dict(seconds_per_product)
         self._round_trip = round_trip
-        self._token_products = _products(graph.body)
-        self._output_products = _products(graph.head)
-        self._key_products = sum(2 * node.width for node in graph.body if isinstance(node.op, ops.Attention))
+        self._graph = graph
+        self._sizes = {member: _sizes(member) for member in (graph, *graph.companions)}
         self._last_end = 0.0
         self._last_seconds = math.inf
-        affordable = STEP_SECONDS / max(self._costs["prefill"] * self._token_products, 1e-9)
+        affordable = STEP_SECONDS / max(self._costs["prefill"] * self._sizes[graph][0], 1e-9)
         self.step_tokens = step_tokens or 2 ** int(math.log2(min(max(affordable, STEP_TOKENS[0]), STEP_TOKENS[1])))
 
     def submits_for(self, step: Step) -> int:
@@ -44,12 +43,19 @@ class Pace:
         self._last_seconds = self._costs[role] * work
 
     def _work(self, step: Step) -> int:
+        per_token, per_output, per_key = self._sizes[step.graph or self._graph]
         return 1 + sum(
-            len(part.tokens) * (self._token_products + self._key_products * (part.start + len(part.tokens) // 2))
-            + part.outputs * self._output_products
+            len(part.tokens) * (per_token + per_key * (part.start + len(part.tokens) // 2)) + part.outputs * per_output
             for part in step.segments
         )
 
 
-def _products(nodes: tuple[ops.Node, ...]) -> int:
-    return sum(node.width * node.inputs[0].width for node in nodes if isinstance(node.op, ops.Linear))
+def _sizes(graph: Graph) -> tuple[int, int, int]:
+    """Multiplications for each token, for each output, and for each pair of a token and a key."""
+    body, head = (
+        sum(node.width * node.op.weight.shape[-1] for node in nodes if isinstance(node.op, ops.Product))
+        for nodes in (graph.body, graph.head)
+    )
+    attentions = [(node.width, node.op.cache.window) for node in graph.body if isinstance(node.op, ops.Attention)]
+    body += sum(width * window for width, window in attentions if window)
+    return body, head, sum(2 * width for width, window in attentions if not window)

@@ -99,9 +99,7 @@ class Probe:
             x = ops.Node(ops.OutputRows(), (), self._width)
             y = ops.Node(ops.Linear(matrix), (x,), self._rows)
             values = {x: inputs, y: output}
-            context = Context(
-                tokens, f"{tokens}u", 1, shapes, self._weights, values, {}, "f16", step, step, numbers, step
-            )
+            context = Context(tokens, f"{tokens}u", shapes, self._weights, values, {"step": step, "numbers": numbers})
             launches = lower_projection(Projection(x, None, None, [Branch(y, [y])]), context)
             recordings.append(self._device.record(await compile_launches(self._device, launches)))
         return recordings

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from shaderlm.backends.webgpu.context import Context
 from shaderlm.backends.webgpu.device import OFFSET_ALIGNMENT, UNIFORM_BYTES, WORKGROUP_BYTES
 from shaderlm.backends.webgpu.epilogue import Epilogue, bind_target, lower_epilogue
+from shaderlm.backends.webgpu.experts import Experts, lower_tiles, tile_count, tokens_per_expert
 from shaderlm.backends.webgpu.launch import Launch, LaunchBuilder, ceil_div
 from shaderlm.backends.webgpu.shapes import Matvec, ProductShape, role_of
 from shaderlm.backends.webgpu.weights import Part
@@ -45,15 +46,15 @@ def _bind_matrix(builder: LaunchBuilder, tensor: TensorInfo, part: Part, index: 
     return Matrix(name, tensor.type.lower(), planes, part.first_row, part.rows, ceil_div(tensor.shape[-1], UNIT))
 
 
-def _tensors(branch: Branch) -> list[TensorInfo]:
-    return [source.op.weight for source in branch.sources if isinstance(source.op, ops.Linear)]
+def _ops(branch: Branch) -> list[ops.Product]:
+    return [source.op for source in branch.sources if isinstance(source.op, ops.Product)]
 
 
 def lower_embed(node: ops.Node, table: TensorInfo, context: Context) -> list[Launch]:
     launches = []
     for part in context.weights.matrices[table]:
-        builder = context.builder()
-        builder.bind("cells", context.cells, "read", "i32")
+        builder = context.builder(reads_tokens=True)
+        builder.bind("cells", context.buffers["cells"], "read", "i32")
         builder.bind("output", context.values[node], "write", "vec4f")
         matrix = _bind_matrix(builder, table, part, 0)
         blocks = ceil_div(matrix.units, 32)
@@ -63,9 +64,12 @@ def lower_embed(node: ops.Node, table: TensorInfo, context: Context) -> list[Lau
 
 def lower_projection(group: Projection, context: Context) -> list[Launch]:
     """One launch, unless the matrix is split (fusion leaves it alone in its group) or the input is read in windows."""
-    shape = _fit(context.shapes.products[role_of(context.rows)], group, context)
-    parts = range(len(context.weights.matrices[_tensors(group.branches[0])[0]]))
-    launches = [_lower_part(group, part, shape, context) for part in parts]
+    weight = _ops(group.branches[0])[0].weight
+    tokens = context.rows if group.route is None else tokens_per_expert(group.route, context.rows)
+    shape = _fit(context.shapes.products[role_of(tokens)], group, tokens, context.rows)
+    launches = [_lower_part(group, part, shape, context) for part in range(len(context.weights.matrices[weight]))]
+    if group.route is not None:
+        return launches if shape.tokens == 1 else [lower_tiles(group.route, shape.tokens, context), *launches]
     if not (isinstance(shape, Matvec) and shape.uniform_input):
         return launches
     windows = range(ceil_div(context.rows, shape.tokens))
@@ -76,53 +80,70 @@ def _in_window(launch: Launch, window: int, context: Context) -> Launch:
     """The same kernel on a later tile of tokens. A uniform binding is too small for more than one."""
     buffers = dict(zip((binding.name for binding in launch.kernel.bindings), launch.buffers, strict=True))
     buffers["input"] = buffers["input"].view(window * buffers["input"].size, buffers["input"].size)
-    buffers["window"] = context.numbers.view(window * OFFSET_ALIGNMENT, 16)
+    buffers["window"] = context.buffers["numbers"].view(window * OFFSET_ALIGNMENT, 16)
     return replace(launch, buffers=tuple(buffers.values()), grid=(launch.grid[0], 1, launch.grid[2]))
 
 
-def _lower_part(group: Projection, part: int, shape: ProductShape, context: Context) -> Launch:
+def _bind_input(builder: LaunchBuilder, group: Projection, shape: ProductShape, context: Context) -> None:
+    buffer, quads = context.values[group.input], row_stride(group.input.width) // 4
+    uniform = isinstance(shape, Matvec) and shape.uniform_input
+    if uniform:
+        length = quads * (shape.tokens if group.route is None else context.rows)
+        builder.bind("input", buffer.view(0, 16 * length), "uniform", f"array<vec4f, {length}>")
+        if group.route is None:
+            builder.bind("window", context.buffers["numbers"], "uniform", "u32")
+    else:
+        builder.bind("input", buffer, "read", "vec4f")
+    if group.norm_weight is not None:
+        gains = context.weights.vectors[group.norm_weight.tensor]
+        builder.bind("norm_weight", gains, *(("uniform", f"array<vec4f, {quads}>") if uniform else ("read", "vec4f")))
+
+
+def _lower_part(group: Projection, index: int, shape: ProductShape, context: Context) -> Launch:
     builder = context.builder()
     for branch in group.branches:
         bind_target(builder, branch, context)
-    quads = row_stride(group.input.width) // 4
-    windowed = isinstance(shape, Matvec) and shape.uniform_input
-    if windowed:
-        window = context.values[group.input].view(0, 16 * shape.tokens * quads)
-        builder.bind("input", window, "uniform", f"array<vec4f, {shape.tokens * quads}>")
-        builder.bind("window", context.numbers, "uniform", "u32")
-    else:
-        builder.bind("input", context.values[group.input], "read", "vec4f")
-    if group.norm_weight is not None:
-        buffer = context.weights.vectors[group.norm_weight.tensor]
-        if windowed:
-            builder.bind("norm_weight", buffer, "uniform", f"array<vec4f, {quads}>")
-        else:
-            builder.bind("norm_weight", buffer, "read", "vec4f")
-
+    _bind_input(builder, group, shape, context)
+    *stack, rows, width = _ops(group.branches[0])[0].weight.shape
+    pairs, block_pairs = _pairs(shape)
     products: list[Product] = []
     parts: list[Part] = []
     for branch in group.branches:
         matrices = []
-        for tensor in _tensors(branch):
-            parts.append(context.weights.matrices[tensor][part])
-            matrices.append(_bind_matrix(builder, tensor, parts[-1], len(parts)))
-        pairs, block_pairs = _pairs(shape)
+        for op in _ops(branch):
+            parts.append(context.weights.matrices[op.weight][index])
+            matrices.append(_bind_matrix(builder, op.weight, parts[-1], len(parts)))
+            if isinstance(op, ops.ExpertLinear) and op.bias is not None:
+                builder.bind(f"{matrices[-1].name}_bias", context.weights.vectors[op.bias], "read", "vec2f")
         first = products[-1].end_block if products else 0
-        end = first + ceil_div(matrices[0].rows, 2 * block_pairs)
-        products.append(Product(tuple(matrices), lower_epilogue(builder, branch, context), pairs, first, end))
+        end = first + ceil_div(rows if stack else matrices[0].rows, 2 * block_pairs)
+        epilogue = lower_epilogue(builder, branch, context, rows if stack else 0)
+        products.append(Product(tuple(matrices), epilogue, pairs, first, end))
+
+    experts, tiles, weight_bytes = None, ceil_div(context.rows, shape.tokens), sum(part.buffer.size for part in parts)
+    if (route := group.route) is not None:
+        chosen = route.width // 2
+        sharing = chosen * width // group.input.width
+        experts = Experts(chosen, row_stride(route.width), sharing, parts[0].first_row // rows, parts[0].rows // rows)
+        tiles = tile_count(route, context.rows, shape.tokens)
+        weight_bytes = weight_bytes * min(chosen * context.rows, stack[0]) // stack[0]
+        if shape.tokens == 1:
+            builder.bind("route", context.values[route], "read", "f32")
+        else:
+            builder.bind("tiles", context.buffers["tiles"], "read", "u32")
     template = "matvec" if isinstance(shape, Matvec) else "matmul"
-    sizes = "+".join(f"{matrix.rows} {matrix.format}" for product in products for matrix in product.matrices)
+    sizes = [f"{rows if stack else matrix.rows} {matrix.format}" for item in products for matrix in item.matrices]
     return builder.launch(
         template,
         products[-1].end_block,
-        ceil_div(context.rows, shape.tokens),
-        label=f"{template} {group.input.width} x {sizes}",
+        tiles,
+        label=f"{template} {width} x {'+'.join(sizes)}{' experts' if stack else ''}",
         features=shape.features,
-        weight_bytes=sum(part.buffer.size for part in parts),
+        weight_bytes=weight_bytes,
         shape=shape,
-        windowed=windowed,
         products=tuple(products),
-        width=group.input.width,
+        experts=experts,
+        width=width,
         epsilon=group.norm.epsilon if group.norm else None,
         row_count=context.row_count,
     )
@@ -135,19 +156,21 @@ def _pairs(shape: ProductShape) -> tuple[int, int]:
     return shape.thread_rows // 2, shape.rows // 2
 
 
-def _fit(shape: ProductShape, group: Projection, context: Context) -> ProductShape:
-    """Narrows a matvec to the bucket's tokens, to the length of the rows and to the device's limits."""
+def _fit(shape: ProductShape, group: Projection, tokens: int, rows: int) -> ProductShape:
+    """Narrows a matvec to a tile's tokens, to the length of the rows and to the device's limits."""
     if not isinstance(shape, Matvec):
         return shape
-    tokens = min(shape.tokens, context.rows)
-    if shape.uniform_input:
-        row_bytes = 4 * row_stride(group.input.width)
+    tokens = min(shape.tokens, tokens)
+    row_bytes = 4 * row_stride(group.input.width)
+    if shape.uniform_input and group.route is None:
         window = next((count for count in (tokens, tokens // 2) if count * row_bytes <= UNIFORM_BYTES), 0)
-        if window and (window == context.rows or window * row_bytes % OFFSET_ALIGNMENT == 0):
+        if window and (window == rows or window * row_bytes % OFFSET_ALIGNMENT == 0):
             tokens = window
         else:
             shape = replace(shape, uniform_input=False)
-    slices = min(shape.slices, ceil_div(group.input.width, UNIT * shape.lanes))
+    elif rows * row_bytes > UNIFORM_BYTES:  # experts take their tokens from anywhere in the input
+        shape = replace(shape, uniform_input=False)
+    slices = min(shape.slices, ceil_div(_ops(group.branches[0])[0].weight.shape[-1], UNIT * shape.lanes))
     matrices = max(len(branch.sources) for branch in group.branches)
     sums = tokens * (shape.rows * matrices + 1)
     writers = shape.teams * (1 if shape.subgroups else shape.lanes)

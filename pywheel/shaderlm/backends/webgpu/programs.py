@@ -6,14 +6,16 @@ from dataclasses import dataclass
 from shaderlm.backends.webgpu.attention import lower_attention, lower_quantized_store, partials_bytes
 from shaderlm.backends.webgpu.context import Context, allocate_numbers
 from shaderlm.backends.webgpu.device import STORAGE_BINDINGS, UNIFORM_BYTES, Buffer, Device, Recording
+from shaderlm.backends.webgpu.experts import lower_route, tiles_bytes
 from shaderlm.backends.webgpu.launch import Launch, LaunchBuilder, ceil_div, compile_launches
 from shaderlm.backends.webgpu.products import lower_embed, lower_projection
-from shaderlm.backends.webgpu.rows import CPU_THREADS, GPU_THREADS, lower_output_rows, lower_row_pass
+from shaderlm.backends.webgpu.recurrent import lower_causal_conv, lower_delta_rule
+from shaderlm.backends.webgpu.rows import lower_output_rows, lower_row_pass
 from shaderlm.backends.webgpu.shapes import Matvec, Shapes, role_of
 from shaderlm.backends.webgpu.weights import Weights
 from shaderlm.graph import ops
 from shaderlm.graph.builder import Graph
-from shaderlm.graph.cache_layout import CacheType
+from shaderlm.graph.caches import CacheType
 from shaderlm.graph.fusion import FusionRules, Group, Projection, RowPass, fuse
 from shaderlm.graph.memory import plan_memory, row_stride
 from shaderlm.graph.step import CELLS, MAX_OUTPUTS, MAX_TOP_LOGPROBS
@@ -23,17 +25,20 @@ PIECE_LAUNCHES = 8  # about a layer: a long step is cut into submits only betwee
 
 @dataclass(frozen=True)
 class Body:
+    graph: Graph
     tokens: int
     splits: int
 
 
 @dataclass(frozen=True)
 class Head:
+    graph: Graph
     rows: int
 
 
 @dataclass(frozen=True)
 class Sampler:
+    vocab: int
     rows: int
     adjusts: bool
     logprobs: bool
@@ -51,10 +56,9 @@ class Program:
 class Programs:
     """Owns every buffer but the weights. Programs share them, and one that grows has them all recorded anew."""
 
-    def __init__(self, device: Device, graph: Graph, weights: Weights, shapes: Shapes, cache_type: CacheType) -> None:
+    def __init__(self, device: Device, weights: Weights, shapes: Shapes, cache_type: CacheType) -> None:
         self.shapes = shapes
         self._device = device
-        self._graph = graph
         self._weights = weights
         self._cache_type = cache_type
         self._buffers: dict[object, Buffer] = {}
@@ -99,39 +103,34 @@ class Programs:
             self._buffers["numbers"] = await allocate_numbers(self._device)
         if isinstance(key, Sampler):
             return await self._lower_sampler(key)
-        graph, is_body = self._graph, isinstance(key, Body)
+        graph, is_body = key.graph, isinstance(key, Body)
         nodes, result = (graph.body, graph.hidden) if is_body else (graph.head, graph.output)
         rows, splits = (key.tokens, key.splits) if isinstance(key, Body) else (key.rows, 1)
         fold_norms = isinstance(self.shapes.products[role_of(rows)], Matvec)
-        rules = FusionRules(fold_norms, self._cache_type == "f16", self._weights.is_split, STORAGE_BINDINGS)
+        stores_fuse = self._cache_type == "f16"
+        rules = FusionRules(fold_norms, stores_fuse, self._weights.is_split, STORAGE_BINDINGS, UNIFORM_BYTES // 4)
         groups = fuse(nodes, result, rules)
 
         values = {} if is_body else {graph.hidden: self._buffers["body", 0, graph.hidden.width]}
         for node, slot in plan_memory(groups, result).items():
             name = ("body" if is_body else "head", slot, node.width) if is_body or slot else "outputs"
             values[node] = await self.scratch(name, 4 * rows * row_stride(node.width))
-        sizes = [partials_bytes(node, node.op.cache) for node in graph.body if isinstance(node.op, ops.Attention)]
+        for node in nodes:
+            if isinstance(node.op, ops.Attention) and splits > 1:
+                await self.scratch("partials", partials_bytes(node, node.op.cache))
+            elif isinstance(node.op, ops.Route):
+                await self.scratch("tiles", tiles_bytes(node, rows))
+        row_count = "step.tokens" if is_body else "step.outputs"
         context = Context(
-            rows,
-            "step.tokens" if is_body else "step.outputs",
-            splits,
-            self.shapes,
-            self._weights,
-            values,
-            {cache: self._buffers[cache] for cache in graph.caches},
-            self._cache_type,
-            self._buffers["step"],
-            self._buffers["cells"],
-            self._buffers["numbers"],
-            await self.scratch("partials", max(sizes, default=0)),
+            rows, row_count, self.shapes, self._weights, values, self._buffers, splits, self._cache_type, graph.rotaries
         )
         return [launch for group in groups for launch in _lower_group(group, context)]
 
     async def _lower_sampler(self, key: Sampler) -> list[Launch]:
-        vocab = self._graph.output.width
+        vocab = key.vocab
         logits = scores = self._buffers["outputs"]
         results = await self.scratch("results", 4 * MAX_OUTPUTS * (2 + 2 * MAX_TOP_LOGPROBS))
-        threads = GPU_THREADS if self.shapes.cooperative else CPU_THREADS
+        threads = self.shapes.threads
         launches = []
 
         def add(template: str, *, reads: dict[str, tuple[Buffer, str]], writes: dict[str, tuple[Buffer, str]]) -> None:
@@ -163,5 +162,11 @@ def _lower_group(group: Group, context: Context) -> list[Launch]:
             return lower_attention(group.node, op, context)
         case ops.Store():
             return [lower_quantized_store(group.node, op, context)]
+        case ops.Route():
+            return [lower_route(group.node, op, context)]
+        case ops.CausalConv():
+            return [lower_causal_conv(group.node, op, context)]
+        case ops.DeltaRule():
+            return [lower_delta_rule(group.node, op, context)]
         case _:
             return [lower_output_rows(group.node, context)]

@@ -9,8 +9,6 @@ from shaderlm.graph import ops
 from shaderlm.graph.fusion import RowPass
 from shaderlm.graph.memory import row_stride
 
-GPU_THREADS = 256
-CPU_THREADS = 8
 PAIRS_PER_LANE = 2
 PAIRS_PER_CPU_THREAD = 32
 
@@ -30,7 +28,7 @@ class Sweep:
 def lower_row_pass(group: RowPass, context: Context) -> Launch:
     builder = context.builder()
     cooperative = context.shapes.cooperative
-    threads = GPU_THREADS if cooperative else CPU_THREADS
+    threads = context.shapes.threads
     for branch in group.branches:
         bind_target(builder, branch, context)
     sweeps: list[Sweep] = []
@@ -55,7 +53,7 @@ def lower_row_pass(group: RowPass, context: Context) -> Launch:
 
 
 def lower_output_rows(node: ops.Node, context: Context) -> Launch:
-    builder = context.builder()
+    builder = context.builder(reads_tokens=True)
     builder.bind("input", context.values[node.inputs[0]], "read", "vec4f")
     builder.bind("output", context.values[node], "write", "vec4f")
     quads = row_stride(node.width) // 4

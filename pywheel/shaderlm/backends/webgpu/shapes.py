@@ -91,6 +91,11 @@ class Shapes:
     attention: AttentionShape
     cooperative: bool  # whether threads share a row of a norm
 
+    @property
+    def threads(self) -> int:
+        """In a workgroup of the kernels that are not tuned."""
+        return 256 if self.cooperative else 8
+
 
 def product_candidates(report: AdapterReport, role: Role) -> list[ProductShape]:
     shapes = (CPU_PRODUCTS if report.software else GPU_PRODUCTS)[role]

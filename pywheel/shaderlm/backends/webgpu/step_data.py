@@ -10,7 +10,7 @@ from shaderlm.graph.rotary import RotaryAngles
 from shaderlm.graph.step import MAX_STEPS_IN_FLIGHT, PAGE_TOKENS, Draw, Drawn, Step
 
 HEADER_WORDS = 8
-TOKEN_WORDS = 8
+TOKEN_WORDS = 9
 DRAW = np.dtype(
     [
         *((name, "<u4") for name in ("cell", "top_k", "key_low", "key_high")),
@@ -41,20 +41,18 @@ def result_words(step: Step) -> int:
 def pack_step(step: Step, tables: Iterable[RotaryAngles]) -> NDArray[np.int32]:
     count, outputs = step.token_count, step.output_rows()
     words = _Words(HEADER_WORDS + TOKEN_WORDS * count)
-    positions = np.array([part.start + index for part in step.segments for index in range(len(part.tokens))])
+    positions = np.concatenate([segment.rotary_positions() for segment in step.segments])
     angles = [table.at(positions) for table in tables]
-    angles_at = words.add(np.concatenate(angles, axis=1)) // 2 if angles else 0
+    angles_at = words.add(np.concatenate(angles, axis=1)) if angles else 0
     draws_at = words.add(np.array([_pack_draw(draw, words) for draw in step.draws], DRAW))
 
-    head = [count, len(outputs), angles_at, draws_at, result_words(step), 0, 0, 0]
+    head = [count, len(outputs), words.add(np.array(outputs, np.int32)), angles_at, draws_at, result_words(step), 0, 0]
     for segment in step.segments:
         table = words.add(np.array(segment.pages, np.int32))
         for index, token in enumerate(segment.tokens):
             page, place = divmod(segment.start + index, PAGE_TOKENS)
-            slot = segment.pages[page] * PAGE_TOKENS + place
-            head += (token, slot, segment.start + index + 1, table, index, len(segment.tokens) - index, 0, 0)
-    for index, row in enumerate(outputs):
-        head[HEADER_WORDS + TOKEN_WORDS * index + 6] = row
+            head += (token, segment.pages[page] * PAGE_TOKENS + place, segment.start + index + 1, table)
+            head += (index, len(segment.tokens) - index, segment.state, segment.tentative, segment.causal)
     return np.concatenate([np.array(head, np.int32), *words.pieces])
 
 

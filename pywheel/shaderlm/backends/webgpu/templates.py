@@ -54,7 +54,8 @@ def render(kernel: Kernel, subgroup_directive: str) -> str:
         f"@group(0) @binding({index}) var<{ADDRESS_SPACES[binding.access]}> {binding.name}: {binding.type};"
         for index, binding in enumerate(kernel.bindings)
     ]
-    body = _environment().get_template(f"{kernel.template}.wgsl").render(dict(kernel.parameters))
+    bound = [binding.name for binding in kernel.bindings]
+    body = _environment().get_template(f"{kernel.template}.wgsl").render(dict(kernel.parameters), bound=bound)
     return "\n".join([*lines, body])
 
 

@@ -59,14 +59,14 @@ async def upload_weights(device: Device, graph: Graph, on_progress: OnProgress) 
     weights = Weights(
         dict(zip(graph.matrices, parts, strict=True)),
         dict(zip(graph.vectors, vectors, strict=True)),
-        {rotary: await load_angles(rotary) for rotary in graph.rotaries},
+        {rotary: await load_angles(rotary) for rotary in graph.all_rotaries},
     )
     await _upload_pieces(device, list(_pieces(weights)), on_progress)
     return weights
 
 
 async def _upload_vector(device: Device, tensor: TensorInfo) -> Buffer:
-    buffer = await device.allocate(4 * tensor.shape[-1])
+    buffer = await device.allocate(4 * tensor.rows * tensor.shape[-1])
     device.write(buffer, 0, np.asarray(await read_floats(tensor)))
     return buffer
 
@@ -74,9 +74,10 @@ async def _upload_vector(device: Device, tensor: TensorInfo) -> Buffer:
 async def _allocate(device: Device, tensor: TensorInfo) -> list[Part]:
     layout, width = FORMATS[tensor.type], tensor.shape[-1]
     room = device.report.binding_bytes - PLANE_ALIGNMENT * len(layout.fields) - layout.codebook.nbytes
-    most_rows = room // (layout.blocks_per_row(width) * layout.block_bytes) // ROW_ALIGNMENT * ROW_ALIGNMENT
+    together = tensor.shape[1] if len(tensor.shape) == 3 else ROW_ALIGNMENT  # an expert is never split
+    most_rows = room // (layout.blocks_per_row(width) * layout.block_bytes) // together * together
     if most_rows < 1:
-        raise DeviceError(f"The rows of {tensor.name} are too long for this device.")
+        raise DeviceError(f"{tensor.name} cannot be cut into pieces that this device can address.")
     parts = []
     for first_row in range(0, tensor.rows, most_rows):
         rows = min(most_rows, tensor.rows - first_row)

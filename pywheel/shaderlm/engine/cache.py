@@ -1,0 +1,123 @@
+"""Gives sequences their pages and their state, starting from the longest prefix that is still at hand."""
+
+from dataclasses import dataclass, field, replace
+
+from shaderlm.engine.pages import Match, PagePool, common_length, pages_for
+from shaderlm.engine.sequence import Sequence
+from shaderlm.engine.states import StatePool
+from shaderlm.graph.caches import PAGE_TOKENS, RING_SLACK
+
+
+@dataclass
+class Copies:
+    """Pairs of a source and a target, to be copied in order before the next step."""
+
+    pages: list[tuple[int, int]] = field(default_factory=list)
+    states: list[tuple[int, int]] = field(default_factory=list)
+
+
+class Cache:
+    def __init__(self, pages: PagePool, states: StatePool | None) -> None:
+        self.pages = pages
+        self.states = states  # None for a model that has none
+        self.recurrent = bool(states and states.recurrent)
+
+    def wanted(self, running: list[Sequence], waiting: list[Sequence]) -> tuple[int, int]:
+        """No fewer pages and states than will exist after the next plan, and no more than the limits."""
+        more = sum(pages_for(sequence.length) - len(sequence.table) for sequence in running + waiting if sequence.ready)
+        pages = min(max(self.pages.created, self.pages.used + self.pages.cached + more), self.pages.limit)
+        if self.states is None:
+            return pages, 0
+        forking = sum(map(_is_at_fork, running))
+        return pages, min(self.states.needed_for(len(waiting) + forking), self.states.limit)
+
+    def is_on_its_way(self, sequence: Sequence, running: list[Sequence]) -> bool:
+        """Whether a running sequence is about to compute more of this one's prefix, which it can then share."""
+        end = (len(self.pages.match(sequence.tokens[:-1]).shared) + 1) * PAGE_TOKENS
+        return any(
+            other.computed < length < sequence.length and other.tokens[:length] == sequence.tokens[:length]
+            for other in running
+            if not other.ended
+            for length in (other.forks if self.states else [end])
+        )
+
+    def admit(self, sequence: Sequence, running: list[Sequence], copies: Copies) -> bool:
+        """False if there is no room yet."""
+        match = self._match(sequence.tokens[:-1], running)  # the last token is always computed, for its logits
+        source, branch = None, match.length
+        if self.states is not None:
+            source, length = self.states.match(sequence.tokens[:branch])
+            match = self._match(sequence.tokens[:length], running)
+        own = pages_for(sequence.length) - len(match.shared)
+        room_to_grow = len(running)  # or the newcomer would be preempted at once
+        if own + sum(page.users == 0 for page in match.shared) + room_to_grow > self.pages.available:
+            return False
+        if self.states is not None:
+            if not self.states.available:
+                return False
+            sequence.state = self.states.allocate(source)
+            if source not in (None, sequence.state):
+                copies.states.append((source.index, sequence.state.index))
+            if branch >= match.length + PAGE_TOKENS:  # two prompts part here, so a third may
+                sequence.forks = sorted({*sequence.forks, branch})
+        self.pages.share(match.shared)
+        sequence.table = match.shared + [self.pages.allocate() for _ in range(own)]
+        # The source may just have been handed out again, but nothing overwrites it before the copy.
+        if match.partial is not None and match.partial is not sequence.table[len(match.shared)]:
+            copies.pages.append((match.partial.index, sequence.table[len(match.shared)].index))
+        sequence.scheduled = sequence.computed = sequence.checkpointed = match.length
+        return True
+
+    def longest_chunk(self, sequence: Sequence) -> int:
+        """Of the tokens that are ready, how many the next step may take."""
+        count = min(sequence.ready, RING_SLACK) if self.states and self.states.window else sequence.ready
+        if self.recurrent and (fork := sequence.next_fork):
+            return min(count, fork - sequence.scheduled)
+        return count
+
+    def keep_checkpoint(self, sequence: Sequence, copies: Copies) -> None:
+        """Copies the state of a sequence whose last step reached a fork."""
+        if self.states is None or sequence.state is None or not _is_at_fork(sequence):
+            return
+        sequence.checkpointed = sequence.scheduled
+        tokens = sequence.tokens[: sequence.scheduled]
+        if self.states.available and not self.states.has(tokens):
+            checkpoint = self.states.allocate(sequence.state)
+            copies.states.append((sequence.state.index, checkpoint.index))
+            self.states.release(checkpoint, tokens)
+
+    def commit(self, sequence: Sequence, end: int) -> None:
+        """The sequence's tokens up to `end` are computed for good."""
+        self._publish(sequence, range(sequence.computed // PAGE_TOKENS, end // PAGE_TOKENS), end)
+        sequence.computed = end
+
+    def release(self, sequence: Sequence) -> None:
+        """What the sequence has computed stays cached."""
+        computed = sequence.computed
+        self._publish(sequence, range(computed // PAGE_TOKENS, pages_for(computed)), computed)
+        self.pages.release(sequence.table)
+        if self.states is not None and sequence.state is not None:
+            ran_ahead = self.recurrent and sequence.scheduled != computed
+            self.states.release(sequence.state, [] if ran_ahead else sequence.tokens[:computed])
+        sequence.table, sequence.state, sequence.scheduled, sequence.computed = [], None, 0, 0
+
+    def _match(self, tokens: list[int], running: list[Sequence]) -> Match:
+        """A running sequence's last page is not in the tree yet, but can be copied from too."""
+        match = self.pages.match(tokens)
+        position = len(match.shared)
+        start = position * PAGE_TOKENS
+        for other in running:
+            if other.computed // PAGE_TOKENS == position and other.table[:position] == match.shared:
+                length = start + common_length(other.tokens[start : other.computed], tokens[start : other.computed])
+                if length > match.length:
+                    match = replace(match, partial=other.table[position], length=length)
+        return match
+
+    def _publish(self, sequence: Sequence, positions: range, end: int) -> None:
+        for position in positions:
+            start = position * PAGE_TOKENS
+            self.pages.publish(sequence.table, position, sequence.tokens[start : min(start + PAGE_TOKENS, end)])
+
+
+def _is_at_fork(sequence: Sequence) -> bool:
+    return not sequence.ended and (sequence.next_fork or sequence.scheduled + 1) <= sequence.scheduled

@@ -1,0 +1,56 @@
+"""What layers remember between steps, and how it is stored.
+
+A layer that attends to the whole context keeps its keys and values in pages, which sequences share. All else has a
+fixed size and is a sequence's own *state*: recurrent layers' memory, and a ring of recent tokens for each window layer.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+CacheType = Literal["f16", "q8_0"]
+PAGE_TOKENS = 16
+Q8_BLOCK = 32
+RING_SLACK = 512  # tokens beyond the window: the most that a sequence adds in a step, and how far it can be rewound
+
+
+@dataclass(frozen=True)
+class KeyValueCache:
+    name: str
+    heads: int
+    head_size: int
+    window: int | None = None  # how many tokens a query sees, itself included
+
+    @property
+    def width(self) -> int:
+        return self.heads * self.head_size
+
+    @property
+    def ring(self) -> int | None:
+        return self.window and self.window + RING_SLACK
+
+
+@dataclass(frozen=True)
+class RecurrentState:
+    name: str
+    floats: int
+
+
+Cache = KeyValueCache | RecurrentState
+
+
+def is_paged(cache: Cache) -> bool:
+    return isinstance(cache, KeyValueCache) and cache.window is None
+
+
+def head_words(cache: KeyValueCache, cache_type: CacheType) -> int:
+    """32-bit words for one head's key or value: halves, or bytes followed by a half for each block's scale."""
+    if cache_type == "f16":
+        return cache.head_size // 2
+    return cache.head_size // 4 + -(-cache.head_size // (2 * Q8_BLOCK))
+
+
+def unit_bytes(cache: Cache, cache_type: CacheType) -> int:
+    """Of one page, or of one sequence's state."""
+    if isinstance(cache, RecurrentState):
+        return 4 * cache.floats
+    return (cache.ring or PAGE_TOKENS) * 2 * cache.heads * head_words(cache, cache_type) * 4

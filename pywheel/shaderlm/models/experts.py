@@ -1,0 +1,48 @@
+"""The mixture-of-experts block."""
+
+from collections.abc import Callable
+from typing import Literal
+
+from shaderlm.graph import ops
+from shaderlm.graph.ops import Node
+from shaderlm.limits import MAX_CHOSEN_EXPERTS, MAX_EXPERTS
+from shaderlm.models.layers import Layers
+from shaderlm.weights.model_file import TensorInfo
+
+Gating = Callable[[Node, Node], Node]  # of the gate's and the up projection's results
+
+
+def route(layers: Layers, x: Node, layer: int, gating: Literal["softmax", "sigmoid"] = "softmax") -> Node:
+    checkpoint = layers.checkpoint
+    experts, chosen = checkpoint.count("expert_count"), checkpoint.count("expert_used_count")
+    if experts > MAX_EXPERTS or chosen > min(experts, MAX_CHOSEN_EXPERTS):
+        raise checkpoint.error(f"cannot choose {chosen} of {experts} experts")
+    bias = checkpoint.optional(f"blk.{layer}.exp_probs_b.bias", experts)
+    gains = checkpoint.optional(f"blk.{layer}.ffn_down_exps.scale", experts)
+    logits = layers.linear(x, f"blk.{layer}.ffn_gate_inp", experts)
+    return layers.graph.route(logits, ops.Route(chosen, gating, bias, gains))
+
+
+def gated_by(layers: Layers, activation: ops.ActivationKind) -> Gating:
+    return lambda gate, up: layers.graph.multiply(layers.graph.activation(gate, activation), up)
+
+
+def experts(layers: Layers, x: Node, layer: int, chosen: Node, gating: Gating | None = None) -> Node:
+    checkpoint, graph, count = layers.checkpoint, layers.graph, chosen.inputs[0].width
+    down = checkpoint.tensor(f"blk.{layer}.ffn_down_exps.weight", count, layers.width, None)
+    hidden = down.shape[2]
+    if hidden % 4 or layers.width % 4:
+        raise checkpoint.error(f"the experts' sizes, {layers.width} and {hidden}, must be multiples of 4")
+
+    def product(x: Node, name: str, weight: TensorInfo) -> Node:
+        bias = checkpoint.optional(f"blk.{layer}.ffn_{name}_exps.bias", count, weight.shape[1])
+        return graph.expert_linear(x, chosen, weight, bias)
+
+    if fused := checkpoint.optional(f"blk.{layer}.ffn_gate_up_exps.weight", count, 2 * hidden, x.width):
+        gate, up = (checkpoint.rows_of(fused, start, hidden, 2 * hidden) for start in (0, hidden))
+    else:
+        gate, up = (
+            checkpoint.tensor(f"blk.{layer}.ffn_{n}_exps.weight", count, hidden, x.width) for n in ("gate", "up")
+        )
+    gated = (gating or gated_by(layers, "silu"))(product(x, "gate", gate), product(x, "up", up))
+    return graph.mix(product(gated, "down", down), chosen)

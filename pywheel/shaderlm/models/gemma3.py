@@ -1,0 +1,39 @@
+"""Gemma 3: most layers see only a window, and each block has a norm after it as well as before."""
+
+from shaderlm.graph.builder import Graph
+from shaderlm.graph.ops import Node
+from shaderlm.models.layers import Block, Layers
+from shaderlm.models.rope import plain_rotary
+
+LAYERS_AT_27B = 62  # the one size that scales attention by the model's width; no setting says so
+
+
+def window_of(layers: Layers, layer: int) -> int | None:
+    checkpoint, key = layers.checkpoint, "attention.sliding_window_pattern"
+    if isinstance(checkpoint.setting(key, 6), list):
+        windowed = checkpoint.count(key, minimum=0, layer=layer)
+    else:
+        windowed = (layer + 1) % checkpoint.count(key, 6)
+    return (windowed and checkpoint.count("attention.sliding_window", 0, minimum=0)) or None
+
+
+def add_attention(layers: Layers, x: Node, layer: int, attention: Block) -> Node:
+    mixed = attention(layers.norm(x, f"blk.{layer}.attn_norm"), layer)
+    return layers.graph.add(x, layers.norm(mixed, f"blk.{layer}.post_attention_norm"))
+
+
+def gemma3(layers: Layers) -> Graph:
+    far = layers.rotary(split_halves=True)
+    near = plain_rotary(layers.checkpoint, layers.head_size, split_halves=True, suffix="_swa")
+    scale = (layers.width / layers.heads) ** -0.5 if layers.count == LAYERS_AT_27B else None
+
+    def attention(x: Node, layer: int) -> Node:
+        window = window_of(layers, layer)
+        return layers.attention(x, layer, near if window else far, head_norms=True, window=window, scale=scale)
+
+    x = layers.embed(layers.width**0.5)
+    for layer in range(layers.count):
+        x = add_attention(layers, x, layer, attention)
+        y = layers.feed_forward(layers.norm(x, f"blk.{layer}.ffn_norm"), layer, "gelu")
+        x = layers.graph.add(x, layers.norm(y, f"blk.{layer}.post_ffw_norm"))
+    return layers.ending_in_logits(x)

@@ -1,0 +1,23 @@
+"""gpt-oss: window layers alternate with full ones, attention has sinks, and the experts' gates are clamped."""
+
+from shaderlm.graph.builder import Graph
+from shaderlm.graph.ops import Node
+from shaderlm.models.experts import experts, route
+from shaderlm.models.layers import Layers
+
+LIMIT = 7.0
+SHARPNESS = 1.702
+
+
+def gpt_oss(layers: Layers) -> Graph:
+    graph, rotary = layers.graph, layers.rotary(split_halves=True)
+    window = layers.checkpoint.count("attention.sliding_window")
+
+    def gating(gate: Node, up: Node) -> Node:
+        gate = graph.activation(graph.scale(graph.clamp(gate, -1e30, LIMIT), SHARPNESS), "silu")
+        return graph.multiply(graph.scale(gate, 1 / SHARPNESS), graph.shift(graph.clamp(up, -LIMIT, LIMIT), 1.0))
+
+    return layers.decoder(
+        lambda x, layer: layers.attention(x, layer, rotary, window=None if layer % 2 else window),
+        lambda x, layer: experts(layers, x, layer, route(layers, x, layer), gating),
+    )

@@ -1,0 +1,75 @@
+"""Qwen3.5 and Qwen3.6, dense and with experts: three layers in four are gated delta nets, the rest gated attention."""
+
+from dataclasses import replace
+
+from shaderlm.graph.builder import Graph
+from shaderlm.graph.ops import Node
+from shaderlm.graph.rotary import AXES, Rotary
+from shaderlm.models.experts import experts, route
+from shaderlm.models.layers import Layers
+
+
+class Qwen35:
+    def __init__(self, layers: Layers) -> None:
+        self.layers = layers
+        self.rotary = _interleaved_rotary(layers)
+
+    def mixer(self, x: Node, layer: int) -> Node:
+        recurrent = self.layers.checkpoint.has(f"blk.{layer}.ssm_a")
+        return self.delta_net(x, layer) if recurrent else self.attention(x, layer)
+
+    def keys_and_values(self, x: Node, layer: int) -> list[Node]:
+        layers, block, width = self.layers, f"blk.{layer}", self.layers.cache(layer).width
+        keys, values = layers.linear(x, f"{block}.attn_k", width), layers.linear(x, f"{block}.attn_v", width)
+        return [layers.norm(keys, f"{block}.attn_k_norm", layers.head_size), values]
+
+    def attention(self, x: Node, layer: int) -> Node:
+        layers, graph, size = self.layers, self.layers.graph, self.layers.head_size
+        queries, gate = layers.split_linear(x, f"blk.{layer}.attn_q", size, size, repeats=layers.heads)
+        gate, stored = graph.activation(gate, "sigmoid"), self.keys_and_values(x, layer)
+        queries = layers.norm(queries, f"blk.{layer}.attn_q_norm", size)
+        mixed = layers.attend([queries, *stored], layer, layers.cache(layer), self.rotary)
+        return layers.attention_output(graph.multiply(mixed, gate), layer)
+
+    def delta_net(self, x: Node, layer: int) -> Node:
+        layers, graph, checkpoint, block = self.layers, self.layers.graph, self.layers.checkpoint, f"blk.{layer}"
+        size, key_heads, heads = (
+            checkpoint.count(f"ssm.{key}") for key in ("state_size", "group_count", "time_step_rank")
+        )
+        if size % 4:
+            raise checkpoint.error(f"the state size {size} is not a multiple of 4")
+        mixed = layers.linear(x, f"{block}.attn_qkv", (2 * key_heads + heads) * size)
+        taps = checkpoint.tensor(
+            f"{block}.ssm_conv1d.weight", mixed.width, checkpoint.count("ssm.conv_kernel", minimum=2)
+        )
+        gate = layers.linear(x, f"{block}.attn_gate", heads * size)
+        rate = graph.activation(layers.linear(x, f"{block}.ssm_beta", heads), "sigmoid")
+        time = graph.add(layers.linear(x, f"{block}.ssm_alpha", heads), layers.vector(f"{block}.ssm_dt.bias", heads))
+        log_decay = graph.multiply(graph.activation(time, "softplus"), layers.vector(f"{block}.ssm_a", heads))
+        name = f"{layers.use.name}{block}"
+        mixed = graph.causal_conv(mixed, taps, f"{name}.conv")
+        recalled = graph.delta_rule(mixed, log_decay, rate, key_heads, layers.epsilon, f"{name}.memory")
+        gated = graph.multiply(layers.norm(recalled, f"{block}.ssm_norm", size), graph.activation(gate, "silu"))
+        return layers.linear(gated, f"{block}.ssm_out", layers.width)
+
+    def feed_forward(self, x: Node, layer: int) -> Node:
+        layers, graph = self.layers, self.layers.graph
+        if not layers.checkpoint.has(f"blk.{layer}.ffn_gate_inp.weight"):
+            return layers.feed_forward(x, layer)
+        row = layers.checkpoint.as_row(f"blk.{layer}.ffn_gate_inp_shexp.weight", layers.width)
+        share = graph.activation(graph.linear(x, row), "sigmoid")
+        shared = graph.multiply(layers.feed_forward(x, layer, suffix="_shexp"), share)
+        return graph.add(shared, experts(layers, x, layer, route(layers, x, layer)))
+
+
+def _interleaved_rotary(layers: Layers) -> Rotary:
+    """The pairs take the axes in turn, for as long as each axis's section lasts."""
+    rotary = layers.rotary(split_halves=True)
+    sections = [layers.checkpoint.count("rope.dimension_sections", 0, minimum=0, layer=axis) for axis in range(AXES)]
+    axes = (pair % AXES if pair < AXES * sections[pair % AXES] else 0 for pair in range(rotary.rotated // 2))
+    return replace(rotary, axes=tuple(axes))
+
+
+def qwen35(layers: Layers) -> Graph:
+    model = Qwen35(layers)
+    return layers.decoder(model.mixer, model.feed_forward)

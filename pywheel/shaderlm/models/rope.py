@@ -1,0 +1,37 @@
+"""Reads a file's rotary settings."""
+
+import math
+
+from shaderlm.graph.rotary import Rotary, Yarn
+from shaderlm.models.checkpoint import Checkpoint
+
+
+def plain_rotary(checkpoint: Checkpoint, head_size: int, *, split_halves: bool, suffix: str = "") -> Rotary:
+    """Without scaling. Gemma's window layers have settings of their own, which end in `_swa`."""
+    rotated = checkpoint.count(f"rope.dimension_count{suffix}", head_size)
+    base = checkpoint.number(f"rope.freq_base{suffix}", 10000.0)
+    if rotated % 2 or rotated > head_size or base <= 1:
+        raise checkpoint.error(f"cannot rotate {rotated} of a head's {head_size} columns with base {base}")
+    return Rotary(head_size, rotated, base, split_halves)
+
+
+def scaled_rotary(checkpoint: Checkpoint, head_size: int, *, split_halves: bool) -> Rotary:
+    plain = plain_rotary(checkpoint, head_size, split_halves=split_halves)
+    kind = checkpoint.setting("rope.scaling.type", "linear")
+    if kind not in ("none", "linear", "yarn", "longrope"):
+        raise checkpoint.error(f"the RoPE scaling {kind!r} is not supported")
+    factor = checkpoint.number("rope.scaling.factor", checkpoint.number("rope.scale_linear", 1.0))
+    stretch = factor if factor and kind in ("linear", "yarn") else 1.0
+    yarn, magnitude = None, checkpoint.number("rope.scaling.attn_factor", 1.0)
+    if kind == "yarn":
+        fast, slow = (checkpoint.number(f"rope.scaling.yarn_beta_{end}", 0.0) for end in ("fast", "slow"))
+        yarn = Yarn(original_context(checkpoint), fast or Yarn.beta_fast, slow or Yarn.beta_slow)
+        boost = 0.1 * math.log(max(stretch, 1.0))
+        magnitude *= (1 + boost) / (1 + boost * checkpoint.number("rope.scaling.yarn_log_multiplier", 0.0))
+    divisors = checkpoint.optional("rope_freqs.weight", plain.rotated // 2)
+    return Rotary(head_size, plain.rotated, plain.base, split_halves, stretch, yarn, magnitude, divisors)
+
+
+def original_context(checkpoint: Checkpoint) -> int:
+    """What the model was trained on before its context was stretched."""
+    return checkpoint.count("rope.scaling.original_context_length", checkpoint.count("context_length"))

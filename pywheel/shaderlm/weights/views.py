@@ -1,0 +1,42 @@
+"""Parts of a tensor as tensors of their own, for files that keep several layers' weights in one."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from shaderlm.weights.model_file import TensorInfo
+
+
+class _Strided:
+    """The same `run` of bytes from each `period` of a tensor."""
+
+    def __init__(self, tensor: TensorInfo, start: int, run: int, period: int) -> None:
+        self.name = tensor.source.name
+        self.size = tensor.nbytes // period * run
+        self._source, self._start, self._run, self._period = tensor.source, tensor.offset + start, run, period
+
+    async def read(self, offset: int, length: int) -> bytes:
+        (first, skipped), (last, tail) = divmod(offset, self._run), divmod(offset + length - 1, self._run)
+        span = (last - first) * self._period + tail + 1 - skipped
+        data = await self._source.read(self._start + first * self._period + skipped, span)
+        if first == last:
+            return data
+        periods = np.pad(np.frombuffer(data, np.uint8), (skipped, self._period - tail - 1)).reshape(-1, self._period)
+        return periods[:, : self._run].tobytes()[skipped : skipped + length]
+
+    def close(self) -> None:
+        """The file's owner closes it."""
+
+
+def rows_of(tensor: TensorInfo, start: int, count: int, period: int) -> TensorInfo:
+    """`count` rows from `start` on, out of every `period` rows."""
+    source = _Strided(tensor, *(rows * tensor.row_bytes for rows in (start, count, period)))
+    *stack, rows, width = tensor.shape
+    return replace(tensor, shape=(*stack, rows // period * count, width), source=source, offset=0)
+
+
+def half_of_columns(tensor: TensorInfo, half: int) -> TensorInfo:
+    """Each half must be whole blocks."""
+    size = tensor.row_bytes // 2
+    source = _Strided(tensor, half * size, size, tensor.row_bytes)
+    return replace(tensor, shape=(*tensor.shape[:-1], tensor.shape[-1] // 2), row_bytes=size, source=source, offset=0)
