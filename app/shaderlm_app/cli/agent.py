@@ -17,7 +17,7 @@ from shaderlm_app.cli.terminal import note
 _MOST_OUTPUT = 32_000  # what the agents assume when they are told nothing
 _ROOMY_CONTEXT = 32_768  # an agent's own instructions and tools take up to 25,000 tokens
 _NO_KEY = "shaderlm"  # an agent wants some key even where the server does not
-_SILENCE_MILLISECONDS = 3_600_000  # a whole reply says nothing until it is finished
+_SILENCE_MILLISECONDS = 3_600_000  # a long prefill, or a reply that is not streamed, gives no text meanwhile
 
 
 class Agent(StrEnum):
@@ -51,6 +51,7 @@ def _claude(served: Served) -> str:
         "CLAUDE_CODE_MAX_OUTPUT_TOKENS": str(served.output),
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
         "API_TIMEOUT_MS": str(_SILENCE_MILLISECONDS),
+        "CLAUDE_STREAM_IDLE_TIMEOUT_MS": str(_SILENCE_MILLISECONDS),
     }
     return json.dumps({"env": environment}, indent=2)
 
