@@ -1,0 +1,112 @@
+"""What a case is made of: a model, a graphics driver, and a function that returns figures."""
+
+import asyncio
+import contextlib
+import multiprocessing
+import os
+import re
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from unittest import mock
+
+from benchmarks.results import Key
+from shaderlm.engine.devices import probe_adapters
+from shaderlm.engine.synthetic import synthetic_source
+from shaderlm.weights.resolve import open_model
+from tests.support.models import ROOT, smollm2_gguf
+
+DEFAULT_MODELS = {"SmolLM2-135M Q4_0": "Q4_0", "SmolLM2-135M Q8_0": "Q8_0"}
+RUNS = 3
+PIECE_BYTES = 64 << 20
+
+
+@dataclass(frozen=True)
+class Model:
+    """One of DEFAULT_MODELS, a GGUF file, or a name such as random:1b."""
+
+    name: str
+
+    def __str__(self):
+        return Path(self.name).name.removesuffix(".gguf")
+
+    @property
+    def is_random(self):
+        return self.name.startswith("random:")
+
+    async def open(self):
+        return await open_model([synthetic_source(self.name)] if self.is_random else self._stored())
+
+    @contextlib.contextmanager
+    def on_disk(self):
+        if not self.is_random:
+            yield self._stored()
+            return
+        source = synthetic_source(self.name)
+        with tempfile.TemporaryDirectory() as folder:
+            with (path := Path(folder, "random.gguf")).open("wb") as file:
+                for offset in range(0, source.size, PIECE_BYTES):
+                    file.write(asyncio.run(source.read(offset, min(PIECE_BYTES, source.size - offset))))
+            yield path
+
+    def _stored(self):
+        return smollm2_gguf(DEFAULT_MODELS[self.name]) if self.name in DEFAULT_MODELS else Path(self.name)
+
+
+@dataclass(frozen=True)
+class Driver:
+    label: str
+    adapter: str  # as both wgpu and llama.cpp name it
+    software: bool
+    manifest: str | None  # for Vulkan's loader; None leaves it the system's drivers
+
+    def __str__(self):
+        return self.label
+
+
+@dataclass(frozen=True)
+class Case:
+    key: Key
+    driver: Driver | None
+    function: Callable
+    arguments: tuple = ()
+
+    def __str__(self):
+        return " / ".join(self.key)
+
+
+def case(measure, model, place, engine, driver, function, *arguments):
+    return Case(Key(measure, str(model), str(place), engine), driver, function, arguments)
+
+
+def find_drivers():
+    """The system's best adapter and, if that is software, the newer Mesa that `build.py test` installs. Best last."""
+    drivers = {}
+    for manifest in [None, *map(str, ROOT.glob(".build/mesa/share/vulkan/icd.d/lvp_icd*.json"))]:
+        for report in run_in_new_process(Driver("", "", True, manifest), probe_adapters)[:1]:
+            release = re.match(r"Mesa \d+", report.driver)
+            label = release[0] if report.software and release else report.name
+            drivers[label] = Driver(label, report.name, report.software, manifest)
+            if not report.software:
+                return [drivers[label]]
+    if not drivers:
+        raise SystemExit("The benchmarks need a WebGPU adapter. `python build.py test` installs a software one.")
+    return list(drivers.values())
+
+
+def run_in_new_process(driver, function, *arguments):
+    """Vulkan picks its drivers once in a process, and no case should inherit another's memory."""
+    with mock.patch.dict(os.environ):
+        for name in ("VK_DRIVER_FILES", "OPENBLAS_NUM_THREADS"):
+            os.environ.pop(name, None)
+        if driver and driver.manifest:
+            os.environ["VK_DRIVER_FILES"] = driver.manifest
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            return pool.submit(_call, function, arguments).result()
+
+
+def _call(function, arguments):
+    result = function(*arguments)
+    return asyncio.run(result) if asyncio.iscoroutine(result) else result

@@ -1,0 +1,48 @@
+"""shaderlm's figures, natively and in a page, from the core of `shaderlm bench`."""
+
+import contextlib
+from dataclasses import asdict
+
+from shaderlm.engine.bench import bench
+from shaderlm.engine.options import EngineOptions
+from tests.support.browser import PagePython, chromium_tab, serve_site
+from tests.support.firefox import firefox_tab
+
+BROWSERS = {"Chromium": chromium_tab, "Firefox": firefox_tab}
+PAGE_SECONDS = 3600
+IN_PAGE = """
+from dataclasses import asdict
+from shaderlm.engine.bench import Workload, bench
+from shaderlm.engine.options import EngineOptions
+from shaderlm.page.sources import fetch_blob
+from shaderlm.weights.gguf_reader import open_gguf
+
+asdict(await bench(await open_gguf([await fetch_blob(url)]), EngineOptions("gpu"), Workload(**workload)))
+"""
+
+
+async def natively(model, driver, workload):
+    """With no driver, on NumPy."""
+    with contextlib.closing(await model.open()) as file:
+        report = await bench(file, EngineOptions("gpu" if driver else "cpu"), workload)
+    assert report.device == (f"WebGPU: {driver.adapter}" if driver else "CPU"), report.device
+    return _figures(asdict(report))
+
+
+@contextlib.contextmanager
+def python_in(browser):
+    with serve_site() as host, BROWSERS[browser]() as tab:
+        yield PagePython(tab, host)
+
+
+def in_page(model, browser, workload):
+    with model.on_disk() as path, python_in(browser) as python:
+        report = python.run(IN_PAGE, url=python.serve(path), workload=asdict(workload), timeout=PAGE_SECONDS)
+    assert report["device"].startswith("WebGPU"), report["device"]
+    return _figures(report)
+
+
+def _figures(report):
+    figures = {name: report[name] for name in ("device", "load_seconds", "file_bytes", "memory_bytes", "cache_bytes")}
+    figures |= {kind: report[kind]["runs"] for kind in ("prefill", "decode") if report[kind]}
+    return figures | {"step": report["decode"] and report["decode"]["step"]}
