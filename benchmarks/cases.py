@@ -14,7 +14,7 @@ from unittest import mock
 
 from benchmarks.results import Key
 from shaderlm.engine.devices import probe_adapters
-from shaderlm.engine.synthetic import synthetic_source
+from shaderlm.engine.synthetic import PREFIX, Shape, SyntheticSource, synthetic_source
 from shaderlm.weights.resolve import open_model
 from tests.support.models import ROOT, smollm2_gguf
 
@@ -25,31 +25,35 @@ PIECE_BYTES = 64 << 20
 
 @dataclass(frozen=True)
 class Model:
-    """One of DEFAULT_MODELS, a GGUF file, or a name such as random:1b."""
+    """One of DEFAULT_MODELS, a GGUF file, a name such as random:1b, or any name with the shape of random weights."""
 
     name: str
+    shape: Shape | None = None
 
     def __str__(self):
         return Path(self.name).name.removesuffix(".gguf")
 
     @property
     def is_random(self):
-        return self.name.startswith("random:")
+        return self.shape is not None or self.name.startswith(PREFIX)
 
     async def open(self):
-        return await open_model([synthetic_source(self.name)] if self.is_random else self._stored())
+        return await open_model([self._random()] if self.is_random else self._stored())
 
     @contextlib.contextmanager
     def on_disk(self):
         if not self.is_random:
             yield self._stored()
             return
-        source = synthetic_source(self.name)
+        source = self._random()
         with tempfile.TemporaryDirectory() as folder:
             with (path := Path(folder, "random.gguf")).open("wb") as file:
                 for offset in range(0, source.size, PIECE_BYTES):
                     file.write(asyncio.run(source.read(offset, min(PIECE_BYTES, source.size - offset))))
             yield path
+
+    def _random(self):
+        return SyntheticSource(self.name, self.shape, "Q4_0") if self.shape else synthetic_source(self.name)
 
     def _stored(self):
         return smollm2_gguf(DEFAULT_MODELS[self.name]) if self.name in DEFAULT_MODELS else Path(self.name)

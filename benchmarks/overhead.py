@@ -1,6 +1,5 @@
 """What the engine costs besides its kernels: host time, objects, and memory."""
 
-import asyncio
 import tracemalloc
 from dataclasses import asdict
 from pathlib import Path
@@ -13,12 +12,10 @@ from benchmarks.results import OURS, Target, figure, table
 from shaderlm.engine.bench import Workload, measure
 from shaderlm.engine.generator import start_generator
 from shaderlm.engine.options import EngineOptions
-from shaderlm.engine.synthetic import Shape, SyntheticSource
-from shaderlm.weights.resolve import open_model
+from shaderlm.engine.synthetic import Shape
 
 # A real model's dispatches with next to no arithmetic, so that a software adapter makes steps about as often as a GPU.
-THIN = Shape(layers=30, width=64, hidden=64, heads=1, cache_heads=1, vocab=512)
-THIN_NAME = "30 thin layers"
+THIN = Model("30 thin layers", Shape(layers=30, width=64, hidden=64, heads=1, cache_heads=1, vocab=512))
 STEPS = Workload(prompt_tokens=0, decode_tokens=200, runs=RUNS)
 LARGE = Model("random:3b:q8_0")
 MB = 1e6
@@ -41,15 +38,14 @@ MEASURE_IN_PAGE = "asdict((await measure(generator, Workload(**workload))).decod
 
 def cases(models, drivers):
     best = drivers[-1]
-    yield case("host", THIN_NAME, best, OURS, best, host_natively)
-    yield case("host", THIN_NAME, "Chromium", OURS, None, host_in_chromium)
+    yield case("host", THIN, best, OURS, best, host_natively)
+    yield case("host", THIN, "Chromium", OURS, None, host_in_chromium)
     yield case("heap", LARGE, best, OURS, best, heap_natively)
     yield case("heap", LARGE, "Chromium", OURS, None, heap_in_chromium)
 
 
 async def host_natively():
-    file = await open_model([SyntheticSource(THIN_NAME, THIN, "Q4_0")])
-    generator = await start_generator(file, EngineOptions("gpu"))
+    generator = await start_generator(await THIN.open(), EngineOptions("gpu"))
     speeds = await measure(generator, STEPS)
     await generator.close()
     return {"step": asdict(speeds.decode.step)}
@@ -58,7 +54,7 @@ async def host_natively():
 def host_in_chromium():
     """A page sees only the time in Python's callbacks. Linux also knows all that the worker's thread does."""
     with python_in("Chromium") as python:
-        python.run(START_IN_PAGE, name=THIN_NAME, shape=asdict(THIN))
+        python.run(START_IN_PAGE, name=THIN.name, shape=asdict(THIN.shape))
         python.run(MEASURE_IN_PAGE, workload=asdict(STEPS) | {"runs": 1})
         before = _worker_seconds()
         step = python.run(MEASURE_IN_PAGE, workload=asdict(STEPS))
@@ -73,16 +69,13 @@ def _worker_seconds():
     return sum(int((thread / "schedstat").read_text().split()[0]) for thread in workers) / 1e9
 
 
-def heap_natively():
-    async def load(path):
-        tracemalloc.start()  # sees NumPy's arrays too
-        generator = await start_generator(await open_model(path), EngineOptions("gpu"))
-        figures = {"file_bytes": path.stat().st_size, "heap_bytes": tracemalloc.get_traced_memory()[1]}
-        await generator.close()
-        return figures
-
-    with LARGE.on_disk() as path:
-        return asyncio.run(load(path))
+async def heap_natively():
+    tracemalloc.start()  # sees NumPy's arrays too
+    file = await LARGE.open()
+    generator = await start_generator(file, EngineOptions("gpu"))
+    _, peak = tracemalloc.get_traced_memory()
+    await generator.close()
+    return {"file_bytes": file.sources[0].size, "heap_bytes": peak}
 
 
 def heap_in_chromium():

@@ -47,7 +47,7 @@ async def turns(model):
         if len(tokenizer.encode(PROSE[:size], special=False)) >= CHAT_TOKENS - 50
     )
     async with await shaderlm.load(file, device="gpu") as engine:
-        await engine.chat(f"Warm up: {PROSE[-500:]}", max_tokens=2)
+        await engine.complete(PROSE[-700:], max_tokens=2)  # warms up, and shares no prefix with the chat
         messages = [{"role": "user", "content": f"{text}\n\nSum that up."}]
         first = await engine.chat(messages, max_tokens=16, temperature=0)
         seconds = [
@@ -116,7 +116,10 @@ def targets(results):
         yield Target(subject, "95% and 13x", f"{reused:.1%} and {sooner:.0f}x", reused >= 0.95 and sooner >= 13)
     for figures in results.of("stall").values():
         chunks = max(figures["chunks_waited"])
-        yield Target("Chunks of a new prompt between two tokens of a stream, at most", "1", str(chunks), chunks == 1)
+        # Two steps that end together would still count as one chunk each, so the time must agree.
+        in_time = median(figures["longest_wait"]) / (median(figures["prompt_seconds"]) / CHUNKS)
+        measured, met = f"{chunks}, which took {in_time:.1f}x the mean chunk", chunks == round(in_time) == 1
+        yield Target("A stream's longest wait, in chunks of a new prompt", "1", measured, met)
 
 
 def tables(results):

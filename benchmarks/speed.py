@@ -49,13 +49,15 @@ def lead(ours, theirs, kind):
     return median(ours[kind]) / median(theirs[kind])
 
 
+def against(peer, mine, theirs, goal):
+    leads = [lead(mine, theirs, kind) for kind in ("decode", "prefill")]
+    subject = f"Decode and prefill against {peer.engine}: {peer.place}, {peer.model}"
+    return Target(subject, f"{goal}x", " and ".join(f"{each:.1f}x" for each in leads), min(leads) >= goal)
+
+
 def targets(results):
     goals = {"llama.cpp Vulkan": 4, "wllama WebGPU": 3}
-    for key, mine, theirs in results.pairs("speed"):
-        if goal := goals.get(key.engine):
-            leads = [lead(mine, theirs, kind) for kind in ("decode", "prefill")]
-            subject = f"Decode and prefill against {key.engine}: {key.place}, {key.model}"
-            yield Target(subject, f"{goal}x", " and ".join(f"{each:.1f}x" for each in leads), min(leads) >= goal)
+    yield from (against(key, *both, goals[key.engine]) for key, *both in results.pairs("speed") if key.engine in goals)
     for key, mine, theirs in results.pairs("depth"):
         times = lead(mine, theirs, "decode")
         subject = f"Decode at depth {DEPTH:,} against {key.engine}: {key.place}, {key.model}"

@@ -3,7 +3,7 @@
 import bisect
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -14,11 +14,21 @@ from shaderlm.weights.source import truncated
 
 PREFIX = "random:"
 POOL_BLOCKS = 16381  # a prime, so that this many rows differ whatever their length
+POOL_STRIDE = 7919  # blocks between the starts of two matrices
+
+
+class Tensor(NamedTuple):
+    name: str
+    axes: tuple[int, ...]
+    type: str | None = None  # of a matrix, if it is not the model's
+    value: float = 1.0  # of each element of a vector
 
 
 @dataclass(frozen=True)
 class Shape:
-    """Of a Llama model."""
+    """Of a Llama model. Another family overrides what differs."""
+
+    architecture: ClassVar[str] = "llama"
 
     layers: int
     width: int
@@ -28,6 +38,44 @@ class Shape:
     vocab: int
     context: int = 8192
     tied: bool = True
+
+    @property
+    def head_size(self) -> int:
+        return self.width // self.heads
+
+    def settings(self) -> dict[str, object]:
+        return {
+            "block_count": self.layers,
+            "context_length": self.context,
+            "embedding_length": self.width,
+            "feed_forward_length": self.hidden,
+            "attention.head_count": self.heads,
+            "attention.head_count_kv": self.cache_heads,
+            "attention.key_length": self.head_size,
+            "attention.value_length": self.head_size,
+            "attention.layer_norm_rms_epsilon": 1e-5,
+            "vocab_size": self.vocab,
+        }
+
+    def attention(self, layer: int) -> Iterator[Tensor]:
+        yield Tensor("attn_norm.weight", (self.width,))
+        for name, heads in {"q": self.heads, "k": self.cache_heads, "v": self.cache_heads}.items():
+            yield Tensor(f"attn_{name}.weight", (heads * self.head_size, self.width))
+        yield Tensor("attn_output.weight", (self.width, self.heads * self.head_size))
+
+    def feed_forward(self) -> Iterator[Tensor]:
+        yield Tensor("ffn_norm.weight", (self.width,))
+        yield from (Tensor(f"ffn_{name}.weight", (self.hidden, self.width)) for name in ("gate", "up"))
+        yield Tensor("ffn_down.weight", (self.width, self.hidden))
+
+    def tensors(self) -> Iterator[Tensor]:
+        yield Tensor("token_embd.weight", (self.vocab, self.width))
+        for layer in range(self.layers):
+            for tensor in (*self.attention(layer), *self.feed_forward()):
+                yield tensor._replace(name=f"blk.{layer}.{tensor.name}")
+        yield Tensor("output_norm.weight", (self.width,))
+        if not self.tied:
+            yield Tensor("output.weight", (self.vocab, self.width))
 
 
 SHAPES = {
@@ -66,16 +114,22 @@ class SyntheticSource:
         layout = FORMATS[tensor_type]
         if shape.width % layout.block or shape.hidden % layout.block:
             raise ModelError(f"{name}: {tensor_type} needs widths that are multiples of {layout.block}.")
-        tensors = [(f"{key}.weight", tensor_type if len(axes) > 1 else "F32", axes) for key, axes in _tensors(shape)]
-        header = encode_header(_metadata(name, shape), tensors)
-        pool, ones = _random_blocks(tensor_type, shape.width**-0.5), np.ones(shape.width, "<f4").tobytes()
+        tensors = list(shape.tensors())
+        kinds = [(tensor.type or tensor_type) if len(tensor.axes) > 1 else "F32" for tensor in tensors]
+        metadata: dict[str, object] = {"general.architecture": shape.architecture, "tokenizer.ggml.model": "none"}
+        metadata |= {f"{shape.architecture}.{key}": value for key, value in shape.settings().items()}
+        header = encode_header(metadata, [(t.name, kind, t.axes) for t, kind in zip(tensors, kinds, strict=True)])
+        pools = {kind: _random_blocks(kind, shape.width**-0.5) for kind in set(kinds)}
         self.name = name
         self.size = len(header)
         self._starts, self._patterns = [0], [(header, 0)]  # each with the place in it at which its stretch begins
-        for index, (_, kind, axes) in enumerate(tensors):
+        for index, (tensor, kind) in enumerate(zip(tensors, kinds, strict=True)):
             self._starts.append(self.size)
-            self._patterns.append((pool, index * 7919 * layout.block_bytes) if len(axes) > 1 else (ones, 0))
-            size = tensor_bytes(kind, axes)
+            if len(tensor.axes) > 1:
+                self._patterns.append((pools[kind], index * POOL_STRIDE * FORMATS[kind].block_bytes))
+            else:
+                self._patterns.append((np.full(tensor.axes, tensor.value, "<f4").tobytes(), 0))
+            size = tensor_bytes(kind, tensor.axes)
             self.size += size + len(padding(size))
         self._starts.append(self.size)
 
@@ -106,42 +160,6 @@ def synthetic_source(model: str) -> SyntheticSource | None:
     if kind not in TYPES:
         raise ModelError(f"{model}: the type must be one of {', '.join(TYPES)}.")
     return SyntheticSource(f"{PREFIX}{size}:{kind}", SHAPES[size], kind)
-
-
-def _metadata(name: str, shape: Shape) -> dict[str, object]:
-    return {
-        "general.architecture": "llama",
-        "general.name": name,
-        "llama.block_count": shape.layers,
-        "llama.context_length": shape.context,
-        "llama.embedding_length": shape.width,
-        "llama.feed_forward_length": shape.hidden,
-        "llama.attention.head_count": shape.heads,
-        "llama.attention.head_count_kv": shape.cache_heads,
-        "llama.attention.layer_norm_rms_epsilon": 1e-5,
-        "llama.vocab_size": shape.vocab,
-        "tokenizer.ggml.model": "none",
-    }
-
-
-def _tensors(shape: Shape) -> Iterator[tuple[str, tuple[int, ...]]]:
-    width, hidden, keys = shape.width, shape.hidden, shape.width // shape.heads * shape.cache_heads
-    layer: dict[str, tuple[int, ...]] = {
-        "attn_norm": (width,),
-        "attn_q": (width, width),
-        "attn_k": (keys, width),
-        "attn_v": (keys, width),
-        "attn_output": (width, width),
-        "ffn_norm": (width,),
-        "ffn_gate": (hidden, width),
-        "ffn_up": (hidden, width),
-        "ffn_down": (width, hidden),
-    }
-    yield "token_embd", (shape.vocab, width)
-    yield from ((f"blk.{index}.{name}", axes) for index in range(shape.layers) for name, axes in layer.items())
-    yield "output_norm", (width,)
-    if not shape.tied:
-        yield "output", (shape.vocab, width)
 
 
 def _random_blocks(tensor_type: str, spread: float) -> bytes:

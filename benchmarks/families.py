@@ -1,0 +1,102 @@
+"""A hybrid, a window model and a model with experts, at their real layer shapes, beside llama.cpp."""
+
+from benchmarks import llama_cpp, ours
+from benchmarks.cases import Model, case
+from benchmarks.results import OURS, table
+from benchmarks.speed import against, rate, workload_for
+from shaderlm.engine.synthetic import Shape, Tensor
+
+GOAL = 2
+
+
+class WithHeadNorms(Shape):
+    def attention(self, layer):
+        yield from super().attention(layer)
+        yield from (Tensor(f"attn_{name}_norm.weight", (self.head_size,)) for name in "qk")
+
+
+class Qwen35(WithHeadNorms):
+    architecture, head_size = "qwen35", 256
+    interval, state_heads, state_size, taps = 4, 16, 128, 4
+
+    def settings(self):
+        return super().settings() | {
+            "rope.dimension_count": self.head_size // 4,
+            "rope.dimension_sections": [11, 11, 10, 0],
+            "full_attention_interval": self.interval,
+            "ssm.conv_kernel": self.taps,
+            "ssm.state_size": self.state_size,
+            "ssm.group_count": self.state_heads,
+            "ssm.time_step_rank": self.state_heads,
+            "ssm.inner_size": self.state_heads * self.state_size,
+        }
+
+    def attention(self, layer):
+        if (layer + 1) % self.interval:
+            return self.delta_net()
+        gated = Tensor("attn_q.weight", (2 * self.heads * self.head_size, self.width))
+        return (gated if tensor.name == gated.name else tensor for tensor in super().attention(layer))
+
+    def delta_net(self):
+        heads, inner = self.state_heads, self.state_heads * self.state_size
+        yield Tensor("attn_norm.weight", (self.width,))
+        for name, rows in {"attn_qkv": 3 * inner, "attn_gate": inner, "ssm_alpha": heads, "ssm_beta": heads}.items():
+            yield Tensor(f"{name}.weight", (rows, self.width))
+        yield Tensor("ssm_conv1d.weight", (3 * inner, self.taps), "F32")
+        yield Tensor("ssm_a", (heads,), value=-0.1)
+        yield Tensor("ssm_dt.bias", (heads,))
+        yield Tensor("ssm_norm.weight", (self.state_size,))
+        yield Tensor("ssm_out.weight", (self.width, inner))
+
+    def feed_forward(self):
+        norm, *matrices = super().feed_forward()
+        return [norm._replace(name="post_attention_norm.weight"), *matrices]
+
+
+class Gemma3(WithHeadNorms):
+    architecture, head_size = "gemma3", 256
+
+    def settings(self):
+        return super().settings() | {"attention.sliding_window": 512}
+
+    def feed_forward(self):
+        yield from super().feed_forward()
+        yield from (Tensor(f"post_{name}_norm.weight", (self.width,)) for name in ("attention", "ffw"))
+
+
+class Qwen3Experts(WithHeadNorms):
+    architecture, head_size = "qwen3moe", 128
+    experts, chosen = 128, 8
+
+    def settings(self):
+        sizes = {"expert_count": self.experts, "expert_used_count": self.chosen}
+        return super().settings() | sizes | {"expert_feed_forward_length": self.hidden}
+
+    def feed_forward(self):
+        norm, *matrices = super().feed_forward()
+        yield from (norm, Tensor("ffn_gate_inp.weight", (self.experts, self.width), "F32"))
+        yield from (Tensor(each.name.replace(".", "_exps."), (self.experts, *each.axes)) for each in matrices)
+
+
+# The vocabulary shrinks with the layers, or the output matrix would be most of the work.
+MODELS = [
+    Model("Qwen3.5-0.8B, 4 of 24 layers", Qwen35(4, 1024, 3584, 8, 2, vocab=41_344)),
+    Model("Gemma 3 1B, 6 of 26 layers", Gemma3(6, 1152, 6912, 4, 1, vocab=60_416)),
+    Model("Qwen3-30B-A3B, 2 of 48 layers", Qwen3Experts(2, 2048, 768, 32, 4, vocab=6_400, tied=False)),
+]
+
+
+def cases(models, drivers):
+    driver = drivers[-1]
+    for model in MODELS:
+        for engine, function in {OURS: ours.natively, "llama.cpp Vulkan": llama_cpp.llama_bench}.items():
+            yield case("families", model, driver, engine, driver, function, model, driver, workload_for(driver))
+
+
+def targets(results):
+    return [against(*pair, GOAL) for pair in results.pairs("families")]
+
+
+def tables(results):
+    rows = [[*key[1:], rate(each, "decode"), rate(each, "prefill")] for key, each in results.of("families").items()]
+    return {"families": table(["Model", "Where", "Engine", "Decode", "Prefill"], rows)}
