@@ -111,7 +111,7 @@ async def test_context_stops_at_a_sliding_window(mistral):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"model_type": "bert"}, "unsupported model_type 'bert'. Supported: llama, "),
+        ({"model_type": "mamba"}, "unsupported model_type 'mamba'. Supported: llama, "),
         ({"quantization_config": {"quant_method": "awq"}}, "quantized weights"),
         ({"hidden_act": "gelu"}, "unsupported hidden_act 'gelu'"),
         ({"rope_scaling": {"rope_type": "longrope"}}, "unsupported rope_type 'longrope'"),

@@ -200,13 +200,13 @@ async def test_damaged_download_is_refused_and_not_kept(hub, tmp_path):
 async def test_what_cannot_run_is_refused_before_the_download(hub, tmp_path):
     hub.model.write_bytes(hub.model.read_bytes().replace(b"llama", b"mamba"))
     config = hub.repos["own/tensors"] / "config.json"
-    config.write_text(json.dumps({"model_type": "bert"}))
+    config.write_text(json.dumps({"model_type": "mamba"}))
     (tmp_path / "page.gguf").write_text("<!doctype html><title>Sign in</title>")
     hub.gated.add("own/gated")
     hub.repos["own/gated"] = hub.repos["own/gguf"]
     for model, message in {
         "own/gguf": "mamba",
-        "own/tensors": "unsupported model_type 'bert'",
+        "own/tensors": "unsupported model_type 'mamba'",
         "own/gated": "Accept its terms",
         "own/absent": "not a file, a folder or a public model",
         hub.serve(hub.model): "mamba",

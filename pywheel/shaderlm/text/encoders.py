@@ -13,7 +13,7 @@ from shaderlm.text.vocabulary import BYTE, CONTROL, NORMAL, UNKNOWN, UNUSED, Voc
 
 _REMEMBERED_WORDS = 1 << 16
 _LONGEST_REMEMBERED_WORD = 64
-_SPACE = "▁"
+SPACE = "▁"
 _BYTE_TOKENS = {f"<0x{byte:02X}>": bytes([byte]) for byte in range(256)}
 
 
@@ -119,14 +119,14 @@ class _CharacterLevel(Encoder):
     @cached_property
     def _word_start(self) -> re.Pattern[str]:
         """Where no token can reach across, so that words can be merged alone and remembered."""
-        joining = {_SPACE}
+        joining = {SPACE}
         for text in self._ids:
-            if _SPACE in text[1:]:
-                joining.update(part[-1:] for part in text.split(_SPACE)[:-1])
-        return re.compile(f"(?<![{re.escape(''.join(joining))}])(?={_SPACE})")
+            if SPACE in text[1:]:
+                joining.update(part[-1:] for part in text.split(SPACE)[:-1])
+        return re.compile(f"(?<![{re.escape(''.join(joining))}])(?={SPACE})")
 
     def _split(self, text: str) -> list[str]:
-        return self._word_start.split(text.replace(" ", _SPACE))
+        return self._word_start.split(text.replace(" ", SPACE))
 
     def _encode_word(self, word: str) -> list[int]:
         tokens = []
@@ -136,7 +136,7 @@ class _CharacterLevel(Encoder):
         return tokens
 
     def _normal_bytes(self, text: str) -> bytes:
-        return _utf8(text.replace(_SPACE, " "))
+        return _utf8(text.replace(SPACE, " "))
 
 
 class SentencePiece(_CharacterLevel):
@@ -174,10 +174,3 @@ class Gemma4(_CharacterLevel):
         if word.startswith("\n") and word in self._ids:
             return [self._ids[word]]
         return super()._encode_word(word)
-
-
-ENCODERS: dict[str, type[ByteLevel | SentencePiece | Gemma4]] = {
-    "gpt2": ByteLevel,
-    "llama": SentencePiece,
-    "gemma4": Gemma4,
-}

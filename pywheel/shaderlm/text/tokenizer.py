@@ -2,13 +2,20 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from shaderlm.errors import ModelError
-from shaderlm.text.encoders import ENCODERS, Encoder, Gemma4
+from shaderlm.text.encoders import ByteLevel, Encoder, Gemma4, SentencePiece
 from shaderlm.text.vocabulary import CONTROL, UNKNOWN, USER_DEFINED, Vocabulary
+from shaderlm.text.wordpiece import WordPiece
 
+_ENCODERS: dict[str, Callable[[Vocabulary], Encoder]] = {
+    "gpt2": ByteLevel,
+    "llama": SentencePiece,
+    "gemma4": Gemma4,
+    "bert": WordPiece,
+}
 # U+DC80 to U+DCFF are left alone: they stand for bytes that were not UTF-8 (`errors="surrogateescape"`).
 _LONE_SURROGATE = re.compile("[\ud800-\udc7f\udd00-\udfff]")
 _SHARED_START = 3
@@ -22,8 +29,9 @@ class Tokenizer:
         self.eos = vocabulary.named_token("eos", encoder.eos)
         self.end_tokens = vocabulary.end_tokens(self.eos)
         # Early Gemma 4 files say false by mistake, and the model fails without it.
-        wants_bos = vocabulary.setting("add_bos_token", encoder.adds_bos) or isinstance(encoder, Gemma4)
+        wants_bos = vocabulary.setting("add_bos_token", encoder.adds_bos) or isinstance(encoder, Gemma4 | WordPiece)
         self.adds_bos = bool(wants_bos) and self.bos is not None
+        self._adds_eos = vocabulary.setting("add_eos_token", False) or isinstance(encoder, WordPiece)
 
         whole = [token for token, kind in enumerate(self._kinds) if kind in (CONTROL, UNKNOWN, USER_DEFINED)]
         self.control_tokens = frozenset(token for token in whole if self._kinds[token] != USER_DEFINED)
@@ -59,6 +67,10 @@ class Tokenizer:
         """Start with one BOS if the file asks for it or the tokens have it, and never with two."""
         leading = next((index for index, token in enumerate(tokens) if token != self.bos), len(tokens))
         return [self.bos, *tokens[leading:]] if self.bos is not None and (leading or self.adds_bos) else tokens
+
+    def with_eos(self, tokens: list[int]) -> list[int]:
+        """End a text that is to be embedded with one EOS, if the file asks for it."""
+        return [*tokens, self.eos] if self._adds_eos and self.eos is not None and tokens[-1:] != [self.eos] else tokens
 
     def decode(self, tokens: Iterable[int]) -> str:
         """Undo `encode`, and with it the space that SentencePiece puts before each run of plain text."""
@@ -101,6 +113,6 @@ class Tokenizer:
 def load_tokenizer(metadata: Mapping[str, Any], file_name: str) -> Tokenizer:
     vocabulary = Vocabulary(metadata, file_name)
     kind = vocabulary.setting("model", "")
-    if kind not in ENCODERS:
+    if kind not in _ENCODERS:
         raise ModelError(f"{file_name}: the tokenizer {kind!r} is not supported")
-    return Tokenizer(vocabulary, ENCODERS[kind](vocabulary), str(metadata.get("general.name", "")))
+    return Tokenizer(vocabulary, _ENCODERS[kind](vocabulary), str(metadata.get("general.name", "")))

@@ -8,7 +8,7 @@ from pathlib import Path
 from shaderlm.errors import ModelError
 from shaderlm.progress import OnProgress, ignore_progress
 from shaderlm.weights.gguf_reader import open_gguf, part_names
-from shaderlm.weights.importer import needed_files
+from shaderlm.weights.importer import POOLING, needed_files
 from shaderlm.weights.model_file import ModelFile
 from shaderlm.weights.reference import gguf_models
 from shaderlm.weights.source import ByteSource, FileSource
@@ -64,7 +64,7 @@ def safetensors_files(path: Path) -> list[Path]:
 
 def _file_names(folder: Path) -> set[str]:
     try:
-        return {path.name for path in folder.iterdir() if path.is_file()}
+        return {name for name in [*os.listdir(folder), POOLING] if (folder / name).is_file()}  # noqa: PTH208
     except OSError as error:
         raise ModelError(f"Cannot open {folder}: {error.strerror}.") from error
 

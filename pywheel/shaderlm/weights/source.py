@@ -30,11 +30,6 @@ class ByteSource(Protocol):
     def close(self) -> None: ...
 
 
-def base_name(source: ByteSource) -> str:
-    """The file's own name, whether the source is called by a URL or by a path of any platform."""
-    return source.name.replace("\\", "/").rpartition("/")[2]
-
-
 def truncated(name: str, size: int, needed: int) -> ModelError:
     return ModelError(f"{name} is truncated: it has {size:,} bytes and needs at least {needed:,}. Download it again.")
 

@@ -1,6 +1,15 @@
 """Import a safetensors model to GGUF, a few rows at a time, natively and in the page."""
 
 from shaderlm.weights.importer.convert import IMPORT_VERSION, QUANTIZATIONS, Sink, check_importable, import_safetensors
-from shaderlm.weights.importer.folder import needed_files
+from shaderlm.weights.importer.folder import POOLING, flat_name, needed_files
 
-__all__ = ["IMPORT_VERSION", "QUANTIZATIONS", "Sink", "check_importable", "import_safetensors", "needed_files"]
+__all__ = [
+    "IMPORT_VERSION",
+    "POOLING",
+    "QUANTIZATIONS",
+    "Sink",
+    "check_importable",
+    "flat_name",
+    "import_safetensors",
+    "needed_files",
+]

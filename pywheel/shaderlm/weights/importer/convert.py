@@ -11,6 +11,7 @@ from shaderlm.weights.importer.config import Config
 from shaderlm.weights.importer.families import find_family
 from shaderlm.weights.importer.families.parts import EMBEDDING, Family
 from shaderlm.weights.importer.folder import Folder
+from shaderlm.weights.importer.pooling import pooling_metadata
 from shaderlm.weights.importer.safetensors import read_tensors
 from shaderlm.weights.importer.scope import Scope, text_tensors
 from shaderlm.weights.importer.tensors import plan_tensors
@@ -33,6 +34,7 @@ async def check_importable(sources: Sequence[ByteSource], *, name: str) -> None:
     folder = Folder(name, sources)
     family, config = await _read_config(folder)
     family.metadata(config)
+    await pooling_metadata(folder)
     if config.get("vocab_size"):
         await read_vocabulary(folder, config.count("vocab_size"))
 
@@ -50,7 +52,7 @@ async def import_safetensors(
         raise ModelError(f"Cannot quantize {name} to {quantize}. Choose one of: {', '.join(QUANTIZATIONS)}.")
     folder = Folder(name, sources)
     family, config = await _read_config(folder)
-    shape = family.metadata(config)
+    shape = family.metadata(config) | await pooling_metadata(folder)
     model = Scope(config, name, text_tensors(await read_tensors(folder)), shape)
     family.tensors(model)
     tensors = await plan_tensors(model, quantize)
@@ -62,7 +64,7 @@ async def import_safetensors(
         "general.quantization_version": 2,
         "shaderlm.import_version": IMPORT_VERSION,
         **{f"{family.architecture}.{key}": value for key, value in shape.items()},
-        **await text_metadata(folder, config, shape["vocab_size"]),
+        **await text_metadata(folder, config, shape["vocab_size"], embeds="pooling_type" in shape),
     }
     entries = [(key, tensor.type, tensor.values.shape) for key, tensor in tensors.items()]
     await sink.write(encode_header(metadata, entries))

@@ -9,9 +9,12 @@ from typing import Any
 from shaderlm import limits
 from shaderlm.errors import ModelError
 from shaderlm.weights.sniff import wrong_kind
-from shaderlm.weights.source import ByteSource, base_name
+from shaderlm.weights.source import ByteSource
 
 SHARD_INDEX = "model.safetensors.index.json"
+MODULES = "modules.json"
+POOLING = "1_Pooling/config.json"
+_FLAT_POOLING = "1_Pooling.config.json"
 _DESCRIPTIONS = (
     "config.json",
     "generation_config.json",
@@ -22,8 +25,17 @@ _DESCRIPTIONS = (
     "added_tokens.json",
     "chat_template.jinja",
     "chat_template.json",
+    MODULES,
+    POOLING,
+    _FLAT_POOLING,
     SHARD_INDEX,
 )
+
+
+def flat_name(path: str) -> str:
+    """A file's name where there are no subfolders: in the page's store, and in an upload."""
+    path = "/" + path.replace("\\", "/")
+    return _FLAT_POOLING if path.endswith(f"/{POOLING}") else path.rpartition("/")[2]
 
 
 def weight_files(names: Collection[str]) -> list[str]:
@@ -65,15 +77,15 @@ async def parse_json(source: ByteSource, data: bytes, expected: str = "valid JSO
 class Folder:
     def __init__(self, name: str, sources: Sequence[ByteSource]) -> None:
         self.name = name
-        self.files = {base_name(source): source for source in sources}
+        self.files = {flat_name(source.name): source for source in sources}
 
     def __contains__(self, name: str) -> bool:
-        return name in self.files
+        return flat_name(name) in self.files
 
     def __getitem__(self, name: str) -> ByteSource:
-        if name not in self.files:
+        if name not in self:
             raise ModelError(f"{self.name} lacks {name}, which the import needs.")
-        return self.files[name]
+        return self.files[flat_name(name)]
 
     async def read(self, name: str) -> bytes:
         source = self[name]

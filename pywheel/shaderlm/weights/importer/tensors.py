@@ -14,7 +14,7 @@ from shaderlm.weights.importer.stored_types import FLOAT_TYPES
 _CHUNK_WEIGHTS = 1 << 19
 _BLOCK_WEIGHTS = 32
 # Rounding a router changes which experts run, and llama.cpp takes the others in no other type.
-_ALWAYS_F32 = (".bias", ".ffn_gate_inp.weight", ".ssm_conv1d.weight")
+_ALWAYS_F32 = (".bias", ".ffn_gate_inp.weight", ".ssm_conv1d.weight", "position_embd.weight", "token_types.weight")
 
 
 @dataclass(frozen=True)

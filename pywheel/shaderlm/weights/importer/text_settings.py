@@ -11,13 +11,19 @@ _ROLES = {"bos": "bos", "eos": "eos", "unk": "unknown", "pad": "padding"}
 _SAMPLING = {"temperature": "temp", "top_p": "top_p", "min_p": "min_p", "repetition_penalty": "penalty_repeat"}
 
 
-async def text_metadata(folder: Folder, config: Config, vocabulary_size: int) -> dict[str, Any]:
+async def text_metadata(folder: Folder, config: Config, vocabulary_size: int, *, embeds: bool) -> dict[str, Any]:
     vocabulary = await read_vocabulary(folder, vocabulary_size)
     generation = await folder.json("generation_config.json")
     settings = await folder.json("special_tokens_map.json") | await folder.json("tokenizer_config.json")
     with reading(f"The tokenizer settings in {folder.name}"):
         special = _special_tokens(vocabulary, settings, [generation, dict(config.values)])
         templates = await _templates(folder, settings)
+    if embeds and vocabulary.closing is not None:
+        special |= {"eos_token_id": vocabulary.closing, "add_eos_token": True}
+    elif embeds:
+        special["add_eos_token"] = settings.get("add_eos_token") is True
+    if vocabulary.keys["model"] == "bert":
+        special |= {"token_type_count": config.count("type_vocab_size", 1), "add_bos_token": True}
     keys = {**vocabulary.keys, "tokens": vocabulary.tokens, "token_type": vocabulary.kinds, **special}
     return {f"tokenizer.ggml.{key}": value for key, value in keys.items()} | templates | _sampling(generation)
 

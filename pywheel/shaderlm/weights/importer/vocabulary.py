@@ -1,4 +1,4 @@
-"""Translate a folder's tokenizer into GGUF's keys: byte-level BPE, or SentencePiece in either of its files."""
+"""Translate a folder's tokenizer into GGUF's keys: byte-level BPE, SentencePiece in either file, or WordPiece."""
 
 import re
 from dataclasses import dataclass, field
@@ -25,6 +25,7 @@ class Vocabulary:
     kinds: list[int]
     keys: dict[str, Any] = field(default_factory=dict)  # without the prefix "tokenizer.ggml."
     adds_bos: bool = False
+    closing: int | None = None  # the token that the tokenizer puts after a text
 
     def put(self, token: int, text: str, kind: int) -> None:
         if not 0 <= token < len(self.tokens):
@@ -49,11 +50,16 @@ async def _read_tokenizer_json(folder: Folder, vocabulary: Vocabulary) -> None:
     name, tokenizer = folder["tokenizer.json"].name, await folder.json("tokenizer.json")
     with reading(name):
         model = tokenizer["model"]
-        if model.get("type", "BPE") != "BPE":
-            raise ModelError(f"{name} holds a {str(model['type'])[:40]!r} tokenizer; only BPE is supported.")
+        kind = model.get("type", "WordPiece" if "max_input_chars_per_word" in model else "BPE")
+        if kind not in ("BPE", "WordPiece"):
+            raise ModelError(f"{name} holds a {str(kind)[:40]!r} tokenizer; only BPE and WordPiece are supported.")
         # Before Transformers 4.45 a merge was one string.
-        merges = [merge.split(" ") if isinstance(merge, str) else merge for merge in model["merges"]]
-        if not model.get("byte_fallback"):
+        merges = [merge.split(" ") if isinstance(merge, str) else merge for merge in model.get("merges", ())]
+        if kind == "WordPiece":
+            _fill_word_pieces(name, tokenizer, vocabulary)
+        elif not merges:
+            raise KeyError("merges")
+        elif not model.get("byte_fallback"):
             _fill_byte_level(name, tokenizer, merges, vocabulary)
         else:
             if "tokenizer.model" in folder:  # it has the true scores
@@ -65,10 +71,30 @@ async def _read_tokenizer_json(folder: Folder, vocabulary: Vocabulary) -> None:
             vocabulary.keys["add_space_prefix"] = _adds_space(tokenizer)
         for added in tokenizer.get("added_tokens") or []:
             _add(vocabulary, added["id"], added["content"], added.get("special", False))
-        vocabulary.adds_bos = any(
-            step["type"] == "TemplateProcessing" and "SpecialToken" in step["single"][0]
-            for step in steps(tokenizer.get("post_processor"))
-        )
+        for step in steps(tokenizer.get("post_processor")):
+            if step["type"] == "TemplateProcessing":
+                vocabulary.adds_bos = "SpecialToken" in step["single"][0]
+                if last := step["single"][-1].get("SpecialToken"):
+                    vocabulary.closing = vocabulary.tokens.index(last["id"])
+
+
+def _fill_word_pieces(name: str, tokenizer: dict[str, Any], vocabulary: Vocabulary) -> None:
+    model, normalizer = tokenizer["model"], tokenizer["normalizer"] or {}
+    if normalizer.get("type") != "BertNormalizer" or model["continuing_subword_prefix"] != "##":
+        raise ModelError(f"{name} holds a WordPiece tokenizer that is not BERT's.")
+    for text, token in model["vocab"].items():
+        is_marker = text.startswith("[") and text.endswith("]")
+        vocabulary.put(token, text if is_marker else text[2:] if text.startswith("##") else f"▁{text}", NORMAL)
+    lowercase, strip_accents = bool(normalizer["lowercase"]), normalizer.get("strip_accents")
+    vocabulary.keys |= {
+        "model": "bert",
+        "pre": "default",
+        "normalizer.lowercase": lowercase,
+        "normalizer.strip_accents": lowercase if strip_accents is None else bool(strip_accents),
+        "bos_token_id": vocabulary.tokens.index("[CLS]"),
+        "seperator_token_id": vocabulary.tokens.index("[SEP]"),
+        "unknown_token_id": vocabulary.tokens.index(model["unk_token"]),
+    }
 
 
 def _fill_byte_level(name: str, tokenizer: dict[str, Any], merges: list[list[str]], vocabulary: Vocabulary) -> None:

@@ -2,7 +2,7 @@
 
 from shaderlm.errors import ModelError
 from shaderlm.weights.importer.config import Config
-from shaderlm.weights.importer.families import gemma, gpt_oss, llama, minimax, qwen
+from shaderlm.weights.importer.families import bert, gemma, gpt_oss, llama, minimax, qwen
 from shaderlm.weights.importer.families.parts import Family
 
 # By model_type.
@@ -22,6 +22,7 @@ FAMILIES = {
     "gemma4_unified_text": gemma.GEMMA4_UNIFIED,
     "gpt_oss": gpt_oss.GPT_OSS,
     "minimax_m2": minimax.MINIMAX_M2,
+    "bert": bert.BERT,
 }
 # Models that also take images or sound, and the type of their text part where `text_config` names none.
 _WRAPPERS = {

@@ -67,7 +67,7 @@ def ends(model: Scope, norm: Change = unchanged) -> None:
     config = model.config
     model.put(EMBEDDING, model.take("embed_tokens.weight", None, config.width))
     model.copy("norm", "output_norm", config.width, change=norm)
-    if model.has("lm_head.weight") or not config.tied:
+    if model.has("lm_head.weight") or not (config.tied or "pooling_type" in model.metadata):
         model.copy("lm_head", "output", *model.tensors[EMBEDDING].shape)
     for name, divisors in rope_tensors(config, model.metadata["rope.dimension_count"]).items():
         model.put(name, divisors)

@@ -1,0 +1,67 @@
+"""WordPiece, and the import of sentence-transformers folders."""
+
+import json
+import subprocess
+
+import pytest
+
+from shaderlm.errors import ModelError
+from shaderlm.text.tokenizer import load_tokenizer
+from shaderlm.weights.importer import flat_name, needed_files
+from shaderlm.weights.resolve import open_model
+from tests.support.embedders import TEXTS, cosines, recorded, write_decoder_embedder, write_pooling
+from tests.support.importing import imported
+from tests.support.models import llama_tool
+from tests.support.vocabularies import SAMPLES
+from tests.text.recorded.record_tokens import llama_tokenize
+
+
+@pytest.mark.parametrize("casing", ["uncased", "cased"])
+def test_word_pieces_equal_those_of_transformers(minilm, casing):
+    settings = {f"tokenizer.ggml.normalizer.{key}": casing == "uncased" for key in ("lowercase", "strip_accents")}
+    tokenizer = load_tokenizer({**minilm.metadata, **settings}, minilm.name)
+    framed = [tokenizer.with_eos(tokenizer.with_bos(tokenizer.encode(t, special=True))) for t in SAMPLES.values()]
+    assert [token for tokens in framed for token in tokens] == recorded(casing).tolist()
+
+
+def test_word_pieces_equal_those_of_llama_cpp(minilm):
+    # Elsewhere llama.cpp departs from Transformers: it keeps combining marks, and cuts Hangul short.
+    names = ("english", "numbers", "code", "cyrillic and greek", "chinese and japanese", "other scripts", "markers")
+    text = " [SEP] ".join([*(SAMPLES[name] for name in names), *TEXTS])
+    published = {key: value for key, value in minilm.metadata.items() if ".normalizer." not in key}
+    tokens = load_tokenizer(published, minilm.name).encode(text, special=True)
+    assert tokens == llama_tokenize(minilm.sources[0].name, text)
+
+
+def test_word_pieces_decode_to_normalized_text(minilm):
+    tokenizer = load_tokenizer(minilm.metadata, minilm.name)
+    assert tokenizer.decode(tokenizer.encode("Unbelievably  naïve embeddings", special=False)) == (
+        "unbelievably naive embeddings"
+    )
+
+
+async def test_llama_cpp_embeds_with_our_imports(minilm, tmp_path):
+    decoder = await open_model(write_decoder_embedder(tmp_path), quantize="none")
+    decoder.close()
+    for file, name in ((minilm, "mean"), (decoder, "decoder")):
+        command = [llama_tool("llama-embedding"), "-m", file.sources[0].name, "-p", TEXTS[0], "-t", "1", "--no-warmup"]
+        output = subprocess.run([*command, "--embd-output-format", "array"], capture_output=True, check=True).stdout
+        assert cosines(json.loads(output), recorded(name)[:1]).min() > 0.999
+
+
+async def test_the_pooling_is_found_where_there_are_no_subfolders(tmp_path):
+    paths = [path for path in write_decoder_embedder(tmp_path).rglob("*") if path.is_file()]
+    files = {flat_name(str(path)): path.read_bytes() for path in paths}
+    file = await imported({name: files[name] for name in needed_files(files)})
+    assert file.metadata["qwen3.pooling_type"] == 3
+
+
+async def test_a_pooling_that_would_give_other_vectors_is_refused(tmp_path):
+    folder = write_decoder_embedder(tmp_path)
+    with pytest.raises(ModelError, match="asks for the pooling 'max_tokens'"):
+        await open_model(write_pooling(folder, "max_tokens"))
+    with pytest.raises(ModelError, match="has a 'Dense' module"):
+        await open_model(write_pooling(folder, "lasttoken", ("Transformer", "Pooling", "Dense")))
+    (write_pooling(folder, "lasttoken") / "1_Pooling" / "config.json").unlink()
+    with pytest.raises(ModelError, match=r"lacks 1_Pooling/config\.json"):
+        await open_model(folder)
