@@ -47,18 +47,24 @@ class _Loop:
         if self.stopped:
             work.close()
             raise ClosedError
-        future = asyncio.run_coroutine_threadsafe(work, self._loop)
+        started: list[asyncio.Task[T]] = []
         done = threading.Event()
-        future.add_done_callback(lambda _: done.set())
-        try:
-            while not done.wait(_INTERRUPT_CHECK_SECONDS):
+
+        def start() -> None:
+            started.append(self._loop.create_task(work))
+            started[0].add_done_callback(lambda _: done.set())
+
+        try:  # it begins before the work does, since an interrupt can come at any moment after that
+            self._loop.call_soon_threadsafe(start)
+            while not done.wait(_INTERRUPT_CHECK_SECONDS) and self._thread.is_alive():
                 pass
         except BaseException:
-            future.cancel()
+            if not self.stopped:
+                self._loop.call_soon_threadsafe(lambda: started and started[0].cancel())
             raise
-        if future.cancelled():
+        if not done.is_set() or started[0].cancelled():
             raise ClosedError
-        return future.result()
+        return started[0].result()
 
     def iterate(self, events: Events) -> SyncEvents:
         turn = asyncio.Lock()  # a generator cannot be closed until an interrupted step has unwound
