@@ -20,7 +20,7 @@ analysis = Analysis(
     # The package imports its public names on first use, which the analysis cannot see.
     hiddenimports=collect_submodules("shaderlm", lambda name: not name.startswith("shaderlm.page")),
     # Optional imports of our dependencies, which a development environment can happen to satisfy.
-    excludes=["hf_xet", "hypothesis", "mypy", "openai", "pydantic", "pytest", "tkinter", "torch", "transformers"],
+    excludes=["hf_xet", "hypothesis", "mypy", "openai", "pytest", "tkinter", "torch", "transformers"],
 )
 # The graphics drivers on the user's machine need its own copies of these, which may be newer than ours.
 system_libraries = ("libstdc++.", "libgcc_s.", "libdrm", "libgbm.", "libxcb-dri", "libwayland-")

@@ -14,7 +14,7 @@ import psutil
 import shaderlm
 from shaderlm.engine.bench import Workload, bench
 from shaderlm.engine.devices import probe_adapters
-from shaderlm.engine.footprint import memory_needed
+from shaderlm.engine.footprint import check_runnable, memory_needed
 from shaderlm.engine.options import EngineOptions
 from shaderlm.engine.synthetic import synthetic_source
 from shaderlm.errors import ModelError, OutOfMemoryError
@@ -174,6 +174,7 @@ async def _open(request: LoadRequest, options: Mapping[str, Any]) -> tuple[str, 
     """The opened model, and the name under which it is listed and can be opened again."""
 
     def check(file: ModelFile) -> None:
+        check_runnable(file)
         needed = memory_needed(file, options.get("ctx_size") or _SHORT_CHAT_TOKENS)
         if needed > (total := psutil.virtual_memory().total) and not request.force:
             amounts = f"{needed / 1e9:.1f} GB of memory, and this machine has {total / 1e9:.1f} GB"

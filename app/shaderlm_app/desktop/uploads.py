@@ -16,7 +16,8 @@ from shaderlm.home import data_home
 from shaderlm.progress import OnProgress
 from shaderlm.weights.gguf_reader import open_gguf, part_names
 from shaderlm.weights.importer import needed_files
-from shaderlm.weights.reference import quant_label
+from shaderlm.weights.mmproj import misfit
+from shaderlm.weights.reference import mmproj_name, quant_label
 from shaderlm.weights.source import FileSource
 from shaderlm.weights.store import convert
 from shaderlm.weights.store.disk import check_space, writing
@@ -60,9 +61,9 @@ async def store(batch: str, title: str, quantize: str, on_progress: OnProgress) 
         names = sorted(path.name for path in folder.glob("*"))
         ggufs = [name for name in names if name.lower().endswith(".gguf")]
         if not ggufs and (needed := needed_files(names)):
-            ggufs = [f"{safe_name(title)}.gguf"]
-            sources = [folder / name for name in needed]
-            await convert(sources, folder / ggufs[0], name=title, quantize=quantize, on_progress=on_progress)
+            sources, target = [folder / name for name in needed], folder / f"{safe_name(title)}.gguf"
+            written = await convert(sources, target, name=title, quantize=quantize, on_progress=on_progress)
+            ggufs = [path.name for path in written]
         return await asyncio.to_thread(_keep, await _checked_parts([folder / name for name in ggufs or names]))
     finally:
         shutil.rmtree(folder, ignore_errors=True)
@@ -72,9 +73,13 @@ async def _checked_parts(paths: list[Path]) -> list[Path]:
     """The parts in order, under the names by which the first leads to the others."""
     with contextlib.closing(await open_gguf([FileSource(path, path.name) for path in paths])) as file:
         check_runnable(file)
+        if file.mmproj and (cause := misfit(file, file.mmproj)):
+            raise ModelError(cause)
         ordered = [paths[0].with_name(source.name) for source in file.sources]
     if [path.name for path in ordered] != part_names(ordered[0].name):
         raise ModelError(f"The parts of {ordered[0].name} must be named NAME-00001-of-{len(paths):05}.gguf and so on.")
+    if file.mmproj:
+        ordered.append(paths[0].with_name(file.mmproj.name).replace(paths[0].with_name(mmproj_name(ordered[0].name))))
     return ordered
 
 
@@ -85,7 +90,8 @@ def _keep(paths: list[Path]) -> str:
         targets = [record.folder / path.name for path in paths]
         if not record.path:
             break
-        if all(filecmp.cmp(path, target, shallow=False) for path, target in zip(paths, targets, strict=True)):
+        pairs = zip(paths, targets, strict=True)
+        if all(target.exists() and filecmp.cmp(path, target, shallow=False) for path, target in pairs):
             return record.name
     with writing(targets[0]):
         for path, target in zip(paths, targets, strict=True):

@@ -48,6 +48,8 @@ class Bridge:
             "choose": models.choose,
             "choose_local": models.choose_local,
             "check": models.check,
+            "fits": models.fits,
+            "holds_encoders": models.holds_encoders,
             "convert": models.convert,
             "load": self._load,
             "bench": self._bench,

@@ -7,20 +7,32 @@ from typing import Any
 from pyodide.ffi import JsException, to_js
 
 from shaderlm.engine.devices import choose_adapter
-from shaderlm.engine.footprint import cpu_memory_needed, memory_needed
+from shaderlm.engine.footprint import check_runnable, cpu_memory_needed, memory_needed
 from shaderlm.engine.options import DeviceChoice
 from shaderlm.errors import ModelError
 from shaderlm.models.families import describe_model
 from shaderlm.page.sources import BlobSource
 from shaderlm.progress import OnProgress
 from shaderlm.weights.gguf_reader import open_gguf, part_names
-from shaderlm.weights.importer import check_importable, import_safetensors, needed_files
+from shaderlm.weights.importer import (
+    check_importable,
+    flat_name,
+    has_encoders,
+    import_encoders,
+    import_safetensors,
+    needed_files,
+)
+from shaderlm.weights.mmproj import misfit
 from shaderlm.weights.reference import (
     HUB,
+    HubFile,
     HubReference,
     UrlReference,
     choose_files,
+    choose_mmproj,
     import_quantization,
+    is_mmproj_name,
+    mmproj_files,
     parse_reference,
     read_listing,
 )
@@ -56,12 +68,16 @@ async def resolve(model: str, hub: str | None = None) -> dict[str, Any]:
 async def choose(model: str, listing: Sequence[Mapping[str, Any]], hub: str | None = None) -> dict[str, Any]:
     reference = parse_reference(model)
     assert isinstance(reference, HubReference)
-    files = choose_files(reference, read_listing(listing))
+    listed = read_listing(listing)
+    files = choose_files(reference, listed)
+    mmproj = choose_mmproj(files[0], listed) if _is_gguf(files[0].path) else None
+
+    def remote(file: HubFile) -> dict[str, Any]:
+        return {**asdict(file), "name": flat_name(file.path), "url": reference.file_url(_endpoint(hub), file.path)}
+
     return {
-        "files": [
-            {**asdict(file), "name": _last_part(file.path), "url": reference.file_url(_endpoint(hub), file.path)}
-            for file in files
-        ],
+        "files": list(map(remote, files)),
+        "mmproj": mmproj and remote(mmproj),
         "quantize": None if _is_gguf(files[0].path) else import_quantization(reference, _QUANTIZE),
     }
 
@@ -73,8 +89,19 @@ async def choose_local(names: Sequence[str], title: str) -> dict[str, Any]:
     ggufs = [name for name in names if _is_gguf(name)]
     if not ggufs and (needed := needed_files(names)):
         return {"name": title, "files": needed, "quantize": _QUANTIZE}
-    files = ggufs or names
+    files = sorted(ggufs or names, key=is_mmproj_name)
+    if sum(map(is_mmproj_name, files)) > 1:  # a repository's folder has several versions
+        files = [name for name in files if not is_mmproj_name(name)] + mmproj_files(files[0], files)[:1]
     return {"name": files[0], "files": files, "quantize": None}
+
+
+async def fits(files: Any) -> bool:
+    """Whether the last is an mmproj that can run with the others. The model must not depend on that."""
+    try:
+        file = await open_gguf([BlobSource(file) for file in files])
+    except ModelError:
+        return False
+    return file.mmproj is not None and misfit(file, file.mmproj) is None
 
 
 async def check(files: Any, name: str, quantize: str | None, device: DeviceChoice, ctx_size: int | None) -> int:
@@ -84,6 +111,7 @@ async def check(files: Any, name: str, quantize: str | None, device: DeviceChoic
         await check_importable(sources, name=name)
         return sum(source.size for source in sources) // (1 if quantize == "none" else 2)
     file = await open_gguf(sources)
+    check_runnable(file)
     graph = describe_model(file).graph
     if await choose_adapter(name, graph, device) is None:
         return cpu_memory_needed(graph)
@@ -101,6 +129,12 @@ class _Sink:
             raise ModelError(error.message) from error
 
 
-async def convert(files: Any, writer: Any, name: str, quantize: str, on_progress: OnProgress) -> None:
+async def holds_encoders(files: Any, name: str) -> bool:
+    return await has_encoders([BlobSource(file) for file in files], name=name)
+
+
+async def convert(files: Any, writer: Any, name: str, quantize: str, encoders: bool, on_progress: OnProgress) -> None:
     sources = [BlobSource(file) for file in files]
-    await import_safetensors(sources, _Sink(writer), name=name, quantize=quantize, on_progress=on_progress)
+    await (import_encoders if encoders else import_safetensors)(
+        sources, _Sink(writer), name=name, quantize=quantize, on_progress=on_progress
+    )
