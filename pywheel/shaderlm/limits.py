@@ -19,6 +19,11 @@ MAX_CHOICES = 128  # `n`, times the number of prompts
 MAX_STOP_STRINGS = 64
 MAX_STOP_CHARS = 1024
 MAX_TOOLS = 1024
+MAX_EMBEDDING_INPUTS = 2048
+
+# Sound files.
+MAX_SOUND_SECONDS = 300
+MIN_SOUND_RATE, MAX_SOUND_RATE = 1000, 768_000  # samples a second
 
 # Chat templates. Sizes are in characters, with 16 for each member of a list or mapping.
 MAX_TEMPLATE_SOURCE = 256 << 10
@@ -45,3 +50,12 @@ MAX_CHAT_BYTES = 256 << 20  # one chat, or one change to it
 # Text that is only counted. Tokenizing keeps other requests waiting.
 MAX_TOKENIZE_CHARS = 4 << 20
 MAX_EXACT_OVERFLOW_CHARS = 1 << 20  # a longer prompt that plainly cannot fit is refused with an estimate of its tokens
+
+# Pictures and sound.
+MAX_ATTACHMENTS = 256  # in one request
+MAX_ATTACHMENT_BYTES = 48 << 20  # one file: what a request body holds in base64
+MAX_FETCH_SECONDS = 30  # for all the URLs of one request
+MAX_PICTURE_PIXELS = 80_000_000
+MAX_PICTURE_SIDE = 65_535
+MAX_PICTURE_PATCHES = 4096  # in one run of an encoder; a larger picture is scaled down
+MAX_PICTURE_TILES = 36  # runs for one picture, besides the whole

@@ -67,6 +67,7 @@ def convert(
 ) -> None:
     """Write a safetensors model as a GGUF file, which llama.cpp can run too."""
     from shaderlm.weights import store
+    from shaderlm.weights.reference import mmproj_name
     from shaderlm.weights.resolve import local_path, safetensors_files
 
     path = local_path(model)
@@ -75,13 +76,16 @@ def convert(
         raise ModelError(f"{model} is not a folder with .safetensors files.")
     name, stored_as = (str(files[0].parent.resolve()), quantize) if files else _repository(model, quantize)
     target = output if output and not output.is_dir() else (output or Path()) / store.import_name(name, stored_as)
-    if target.exists() and not force:
-        raise ModelError(f"{target} exists. Add --force to replace it.")
+    mmproj = target.with_name(mmproj_name(target.name))
+    if not force and (taken := next(filter(Path.exists, (target, mmproj)), None)):
+        raise ModelError(f"{taken} exists. Add --force to replace it.")
     with ProgressDisplay() as progress:
         if files:
             asyncio.run(store.convert(files, target, name=name, quantize=quantize, on_progress=progress))
         else:
             asyncio.run(store.export(model, target, quantize=quantize, on_progress=progress))
+    if mmproj.exists():
+        note(f"Its encoders are in {mmproj}. Keep the two files together.")
     print(target)
 
 

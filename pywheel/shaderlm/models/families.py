@@ -13,6 +13,7 @@ from shaderlm.models.llama import llama, mistral3, phi3, smollm3
 from shaderlm.models.minimax import minimax_m2
 from shaderlm.models.qwen import qwen2, qwen3, qwen3moe
 from shaderlm.models.qwen35 import qwen35
+from shaderlm.weights.mmproj import is_mmproj
 from shaderlm.weights.model_file import ModelFile
 
 FAMILIES: dict[str, Callable[[Layers], Graph]] = {
@@ -41,6 +42,8 @@ class Model:
 def describe_model(file: ModelFile, use: Use | None = None) -> Model:
     """Reads the header alone, and raises ModelError for a model that cannot run."""
     checkpoint = Checkpoint(file)
+    if is_mmproj(file.metadata):
+        raise checkpoint.error("the file holds only a model's encoders; name the model, and give this as --mmproj")
     if checkpoint.architecture not in FAMILIES:
         raise checkpoint.error(f"unknown architecture {checkpoint.architecture!r}; supported are {', '.join(FAMILIES)}")
     if not file.tensors:

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from shaderlm.errors import ModelError
 from shaderlm.weights.gguf_header import read_header
+from shaderlm.weights.mmproj import is_mmproj
 from shaderlm.weights.model_file import ModelFile, TensorInfo
 from shaderlm.weights.source import ByteSource
 
@@ -34,9 +36,12 @@ def part_names(name: str) -> list[str]:
 
 
 async def open_gguf(sources: Sequence[ByteSource]) -> ModelFile:
-    """Parts may come in any order. The result owns the sources; if opening fails, they are closed."""
+    """Parts and an mmproj may come in any order. The result owns the sources; if opening fails, they are closed."""
     try:
-        return _join([_Part(source, *await read_header(source)) for source in sources])
+        parts = [_Part(source, *await read_header(source)) for source in sources]
+        own = [part for part in parts if not is_mmproj(part.metadata)]
+        encoders = [part for part in parts if is_mmproj(part.metadata)]
+        return replace(_join(own), mmproj=_join(encoders)) if own and encoders else _join(parts)
     except BaseException:
         for source in sources:
             source.close()

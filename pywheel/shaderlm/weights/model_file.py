@@ -35,7 +35,10 @@ class ModelFile:
     metadata: Mapping[str, Any]  # Python scalars, strings and lists of them
     tensors: Mapping[str, TensorInfo]
     sources: Sequence[ByteSource]
+    mmproj: "ModelFile | None" = None  # its encoders for pictures and sound
 
     def close(self) -> None:
+        if self.mmproj is not None:
+            self.mmproj.close()
         for source in self.sources:
             source.close()

@@ -23,6 +23,7 @@ _LINK = re.compile(
 _QUANT = re.compile(r"(?:^|[-._/])((?:UD-)?(?:[IT]?Q\d(?:_[0-9A-Z]{1,3})*|B?FP?(?:16|32)|MXFP4(?:_MOE)?))(?=[-./]|$)")
 _NOT_A_MODEL = re.compile(r"mmproj|(^|/)(imatrix|mtp-)[^/]*$|\.imatrix\.gguf$", re.IGNORECASE)
 _UNQUANTIZED = ("F16", "FP16", "BF16", "F32", "FP32")
+_MMPROJ_PREFERRED = ("F16", "BF16", "Q8_0", "F32")
 _PREFERRED = (
     *("Q4_K_M", "UD-Q4_K_M", "UD-Q4_K_XL", "Q4_0", "Q4_K_S", "MXFP4", "MXFP4_MOE", "IQ4_XS", "IQ4_NL"),
     *("Q5_K_M", "Q5_K_S", "Q5_0", "Q8_0", "Q6_K", *_UNQUANTIZED),
@@ -146,6 +147,43 @@ def gguf_models(paths: Collection[str]) -> list[str]:
     """The first file of each GGUF model among these."""
     ggufs = (path for path in paths if path.lower().endswith(".gguf") and not _NOT_A_MODEL.search(path))
     return sorted({part_names(path)[0] for path in ggufs}, key=lambda path: (len(path), path))
+
+
+def mmproj_files(model: str, paths: Collection[str]) -> list[str]:
+    """Those that may belong to this model by their place and name, the likeliest first. Only a header can tell."""
+    folder, _, name = model.rpartition("/")
+    # A large model's parts are often in a folder that is named for their quantization.
+    folders = {folder, folder.rpartition("/")[0]} if quant_label(folder.rpartition("/")[2]) else {folder}
+    near = [path for path in paths if path.rpartition("/")[0] in folders and path.lower().endswith(".gguf")]
+    alone = {_title(path) for path in gguf_models(near)} == {_title(model)}
+
+    def rank(path: str) -> tuple[object, ...]:
+        quant = quant_label(path)
+        order = _MMPROJ_PREFERRED.index(quant) if quant in _MMPROJ_PREFERRED else len(_MMPROJ_PREFERRED)
+        return path.rpartition("/")[2] != mmproj_name(name), _title(path) != _title(model), order, path
+
+    found = (path for path in near if is_mmproj_name(path) and (alone or _title(path) in ("", _title(model))))
+    return [] if is_mmproj_name(model) else sorted(found, key=rank)
+
+
+def is_mmproj_name(path: str) -> bool:
+    return "mmproj" in path.rpartition("/")[2].lower()
+
+
+def mmproj_name(model_name: str) -> str:
+    """What an import calls the file of a model's encoders."""
+    return f"mmproj-{model_name}"
+
+
+def _title(path: str) -> str:
+    """What a file's name says of the model, without its quantization."""
+    name = _QUANT.sub("", path.rpartition("/")[2].upper())
+    return re.sub(r"MMPROJ|MODEL|-\d{5}-OF-\d{5}|\.GGUF$|[\W_]", "", name)
+
+
+def choose_mmproj(model: HubFile, files: Sequence[HubFile]) -> HubFile | None:
+    by_path = {file.path: file for file in files}
+    return next((by_path[path] for path in mmproj_files(model.path, by_path)), None)
 
 
 def import_quantization(reference: HubReference, default: str) -> str:

@@ -1,17 +1,22 @@
 """Turn whatever a user calls a model into an opened one."""
 
 import contextlib
+import logging
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from shaderlm.errors import ModelError
 from shaderlm.progress import OnProgress, ignore_progress
 from shaderlm.weights.gguf_reader import open_gguf, part_names
 from shaderlm.weights.importer import POOLING, needed_files
+from shaderlm.weights.mmproj import misfit
 from shaderlm.weights.model_file import ModelFile
-from shaderlm.weights.reference import gguf_models
+from shaderlm.weights.reference import gguf_models, mmproj_files, quant_label
 from shaderlm.weights.source import ByteSource, FileSource
+
+_log = logging.getLogger("shaderlm.weights")
 
 
 async def open_model(
@@ -35,7 +40,40 @@ async def open_model(
         path = await import_folder(files, quantize=quantize, on_progress=on_progress)
     elif path.is_dir():
         path = _only_gguf(path)
-    return await _open_parts(path)
+    file = await _open_parts(path)
+    return replace(file, mmproj=await _mmproj_beside(path, file))
+
+
+async def with_mmproj(file: ModelFile, mmproj: str | os.PathLike[str], on_progress: OnProgress) -> ModelFile:
+    """The model with these encoders in place of any that it came with. "none" leaves it without."""
+    if file.mmproj is not None:
+        file.mmproj.close()
+    if mmproj == "none":
+        return replace(file, mmproj=None)
+
+    def check(encoders: ModelFile) -> None:
+        if cause := misfit(file, encoders):
+            raise ModelError(cause)
+
+    return replace(file, mmproj=await open_model(mmproj, on_progress=on_progress, check=check))
+
+
+async def _mmproj_beside(path: Path, model: ModelFile) -> ModelFile | None:
+    """The model must run whatever lies beside it."""
+    path, found = path.absolute(), []
+    for folder in path.parents[: 2 if quant_label(path.parent.name) else 1]:
+        with contextlib.suppress(OSError):
+            found += [each.as_posix() for each in folder.iterdir()]
+    for name in mmproj_files(path.as_posix(), found):
+        try:
+            mmproj = await open_gguf([FileSource(name)])
+        except ModelError as error:
+            _log.warning("%s Going on without it.", error)
+            continue
+        if misfit(model, mmproj) is None:
+            return mmproj
+        mmproj.close()
+    return None
 
 
 def local_path(model: str | os.PathLike[str]) -> Path | None:

@@ -65,16 +65,28 @@ async function requireSpace({ request }: Job, name: string, needed: number): Pro
 
 async function importInto(job: Job, shelf: Shelf, name: string, { files, quantize }: Plan<File>): Promise<string[]> {
   const target = `${name.replace(/[^\w.-]/g, "_")}.gguf`;
-  await shelf.write(target, (writer) => {
-    writer.clear();
-    return job.call("convert", job.signal, { name, quantize }, { files, writer, on_progress: job.onProgress });
-  });
-  return [target];
+  const { call, signal, onProgress } = job;
+  const targets = (await call("holds_encoders", signal, { name }, { files })) ? [target, `mmproj-${target}`] : [target];
+  for (const each of targets) {
+    await shelf.write(each, (writer) => {
+      writer.clear();
+      const encoders = each !== target;
+      return call("convert", signal, { name, quantize, encoders }, { files, writer, on_progress: onProgress });
+    });
+  }
+  return targets;
 }
 
 async function planDownload(job: Job, { id, listing, files = [] }: Reference): Promise<Plan<RemoteFile>> {
   const { call, signal, request } = job;
-  if (listing) return call("choose", signal, { model: id, hub: request.hub, listing: await readList(listing, signal) });
+  if (listing) {
+    const asked = { model: id, hub: request.hub, listing: await readList(listing, signal) };
+    const { mmproj, ...plan } = await call<Plan<RemoteFile> & { mmproj: RemoteFile | null }>("choose", signal, asked);
+    if (!mmproj) return plan;
+    const all = [...plan.files, mmproj];
+    const fits = await call("fits", signal, {}, { files: all.map((file) => asFile(file, signal)) });
+    return fits ? { ...plan, files: all } : plan;
+  }
   const probed: RemoteFile[] = [];
   for (const { url, name } of files) probed.push(await probe(url, name, signal));
   return { files: probed, quantize: null };

@@ -1,6 +1,14 @@
 """Import a safetensors model to GGUF, a few rows at a time, natively and in the page."""
 
-from shaderlm.weights.importer.convert import IMPORT_VERSION, QUANTIZATIONS, Sink, check_importable, import_safetensors
+from shaderlm.weights.importer.convert import (
+    IMPORT_VERSION,
+    QUANTIZATIONS,
+    Sink,
+    check_importable,
+    has_encoders,
+    import_encoders,
+    import_safetensors,
+)
 from shaderlm.weights.importer.folder import POOLING, flat_name, needed_files
 
 __all__ = [
@@ -10,6 +18,8 @@ __all__ = [
     "Sink",
     "check_importable",
     "flat_name",
+    "has_encoders",
+    "import_encoders",
     "import_safetensors",
     "needed_files",
 ]

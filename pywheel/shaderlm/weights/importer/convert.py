@@ -1,22 +1,24 @@
 """Write a safetensors model as one GGUF stream: the header, then each tensor."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 from shaderlm.errors import ModelError
 from shaderlm.progress import OnProgress, Progress, ignore_progress
 from shaderlm.weights.gguf_writer import encode_header, padding, tensor_bytes
 from shaderlm.weights.importer.config import Config
+from shaderlm.weights.importer.encoders import holds_encoders, read_encoders
 from shaderlm.weights.importer.families import find_family
 from shaderlm.weights.importer.families.parts import EMBEDDING, Family
 from shaderlm.weights.importer.folder import Folder
 from shaderlm.weights.importer.pooling import pooling_metadata
 from shaderlm.weights.importer.safetensors import read_tensors
 from shaderlm.weights.importer.scope import Scope, text_tensors
-from shaderlm.weights.importer.tensors import plan_tensors
+from shaderlm.weights.importer.tensors import PlannedTensor, plan_encoder_tensors, plan_tensors
 from shaderlm.weights.importer.text_settings import text_metadata
 from shaderlm.weights.importer.vocabulary import read_vocabulary
+from shaderlm.weights.mmproj import ARCHITECTURE
 from shaderlm.weights.source import ByteSource
 
 IMPORT_VERSION = 1  # raise it when the same folder would give a better file: stored imports are then made again
@@ -59,13 +61,48 @@ async def import_safetensors(
     shape["vocab_size"] = tensors[EMBEDDING].values.rows
     metadata: dict[str, Any] = {
         "general.architecture": family.architecture,
-        "general.name": name.replace("\\", "/").rstrip("/").rpartition("/")[2],
+        "general.name": _own_name(name),
         "general.file_type": _FILE_TYPES[tensors[EMBEDDING].type if quantize == "none" else quantize.upper()],
         "general.quantization_version": 2,
         "shaderlm.import_version": IMPORT_VERSION,
         **{f"{family.architecture}.{key}": value for key, value in shape.items()},
         **await text_metadata(folder, config, shape["vocab_size"], embeds="pooling_type" in shape),
     }
+    await _write(sink, metadata, tensors, name, on_progress)
+
+
+async def has_encoders(sources: Sequence[ByteSource], *, name: str) -> bool:
+    return await holds_encoders(Folder(name, sources))
+
+
+async def import_encoders(
+    sources: Sequence[ByteSource],
+    sink: Sink,
+    *,
+    name: str,
+    quantize: str = "q8_0",
+    on_progress: OnProgress = ignore_progress,
+) -> None:
+    """The mmproj file of a folder that `has_encoders`."""
+    folder = Folder(name, sources)
+    keys, tensors = await read_encoders(folder, (await _read_config(folder))[1].width)
+    metadata = {
+        "general.architecture": ARCHITECTURE,
+        "general.type": "mmproj",
+        "general.name": _own_name(name),
+        "general.quantization_version": 2,
+        "shaderlm.import_version": IMPORT_VERSION,
+    }
+    await _write(sink, metadata | keys, plan_encoder_tensors(tensors, quantize), name, on_progress)
+
+
+def _own_name(name: str) -> str:
+    return name.replace("\\", "/").rstrip("/").rpartition("/")[2]
+
+
+async def _write(
+    sink: Sink, metadata: Mapping[str, Any], tensors: Mapping[str, PlannedTensor], name: str, on_progress: OnProgress
+) -> None:
     entries = [(key, tensor.type, tensor.values.shape) for key, tensor in tensors.items()]
     await sink.write(encode_header(metadata, entries))
     done, total = 0, sum(tensor_bytes(kind, extents) for _, kind, extents in entries)

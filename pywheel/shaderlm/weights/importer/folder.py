@@ -25,6 +25,8 @@ _DESCRIPTIONS = (
     "added_tokens.json",
     "chat_template.jinja",
     "chat_template.json",
+    "preprocessor_config.json",
+    "processor_config.json",
     MODULES,
     POOLING,
     _FLAT_POOLING,

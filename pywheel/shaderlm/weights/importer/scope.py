@@ -13,11 +13,12 @@ from shaderlm.weights.model_file import TensorInfo
 
 Change = Callable[[Tensor], Tensor]
 
-_TEXT_MODEL = re.compile(r"^(model\.|language_model\.)+")
+_TEXT_MODEL = re.compile(r"^(model\.|language_model\.|text_model\.)+")
 # What the config implies, what only FP8 arithmetic needs, and the encoders of other media.
 _UNUSED = re.compile(
     r"(^|\.)rotary_emb\.|\.activation_scale$"
     r"|^(visual|vision_tower|vision_embedder|multi_modal_projector|audio_tower|embed_vision|embed_audio)\."
+    r"|^(vision_model|connector)\."
 )
 
 

@@ -1,6 +1,6 @@
 """Decide which tensors the file gets and their types, and produce their bytes a few rows at a time."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,6 +40,17 @@ async def plan_tensors(model: Scope, quantize: str) -> dict[str, PlannedTensor]:
     return {
         name: PlannedTensor(_choose_type(name, tensor, quantize, output), tensor) for name, tensor in tensors.items()
     }
+
+
+def plan_encoder_tensors(tensors: Mapping[str, Tensor], quantize: str) -> dict[str, PlannedTensor]:
+    """Encoders suffer from four bits, and llama.cpp convolves and transposes only floats."""
+
+    def choose(name: str, tensor: Tensor) -> str:
+        if len(tensor.shape) != 2 or name == "mm.input_projection.weight":
+            return "F32"
+        return _choose_type(name, tensor, "none" if quantize == "none" else "q8_0", "")
+
+    return {name: PlannedTensor(choose(name, tensor), tensor) for name, tensor in tensors.items()}
 
 
 def _load_order(name: str) -> tuple[int, str]:

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from shaderlm.progress import OnProgress, ignore_progress
-from shaderlm.weights.importer import IMPORT_VERSION, import_safetensors
+from shaderlm.weights.importer import IMPORT_VERSION, has_encoders, import_encoders, import_safetensors
+from shaderlm.weights.reference import mmproj_name
 from shaderlm.weights.source import FileSource
 from shaderlm.weights.store.disk import replacing
 from shaderlm.weights.store.records import Record, safe_name
@@ -25,12 +26,19 @@ def import_name(name: str, quantize: str) -> str:
     return f"{safe_name(name)}.gguf" if quantize == "none" else f"{safe_name(name)}-{quantize.upper()}.gguf"
 
 
-async def convert(paths: Sequence[Path], target: Path, *, name: str, quantize: str, on_progress: OnProgress) -> None:
-    """`paths` are a model folder's files. If the import fails, the target stays as it was."""
+async def convert(
+    paths: Sequence[Path], target: Path, *, name: str, quantize: str, on_progress: OnProgress
+) -> list[Path]:
+    """Writes the target and, beside it, any encoders. `paths` are a folder's files. A failure changes nothing."""
     with contextlib.ExitStack() as stack:
         sources = [stack.enter_context(contextlib.closing(FileSource(path))) for path in paths]
-        with replacing(target) as file:
-            await import_safetensors(sources, _FileSink(file), name=name, quantize=quantize, on_progress=on_progress)
+        imports = {target: import_safetensors}
+        if await has_encoders(sources, name=name):
+            imports[target.with_name(mmproj_name(target.name))] = import_encoders
+        for path, write in imports.items():
+            sink = _FileSink(stack.enter_context(replacing(path)))
+            await write(sources, sink, name=name, quantize=quantize, on_progress=on_progress)
+    return list(imports)
 
 
 async def import_into(
@@ -38,8 +46,8 @@ async def import_into(
 ) -> Path:
     """The caller holds the record's lock."""
     target = record.folder / import_name(name, quantize)
-    await convert(paths, target, name=name, quantize=quantize, on_progress=on_progress)
-    return record.finish([target], quantize.upper(), origin)
+    written = await convert(paths, target, name=name, quantize=quantize, on_progress=on_progress)
+    return record.finish(written, quantize.upper(), origin)
 
 
 async def import_folder(paths: Sequence[Path], *, quantize: str, on_progress: OnProgress = ignore_progress) -> Path:

@@ -13,13 +13,16 @@ from shaderlm.progress import OnProgress, ignore_progress
 from shaderlm.weights.gguf_header import read_header
 from shaderlm.weights.gguf_reader import open_gguf, part_names
 from shaderlm.weights.importer import IMPORT_VERSION, check_importable
+from shaderlm.weights.mmproj import misfit
 from shaderlm.weights.model_file import ModelFile
 from shaderlm.weights.reference import (
     HubFile,
     HubReference,
     UrlReference,
     choose_files,
+    choose_mmproj,
     import_quantization,
+    mmproj_name,
     parse_reference,
     quant_label,
 )
@@ -28,7 +31,16 @@ from shaderlm.weights.store.disk import replacing
 from shaderlm.weights.store.download import RemoteFile, download
 from shaderlm.weights.store.hub import Snapshot, find_snapshot, hub_client
 from shaderlm.weights.store.imports import import_into
-from shaderlm.weights.store.network import HttpSource, extent, get, new_client, retrying, shown
+from shaderlm.weights.store.network import (
+    HttpSource,
+    StatusError,
+    UnreachableError,
+    extent,
+    get,
+    new_client,
+    retrying,
+    shown,
+)
 from shaderlm.weights.store.records import Record, find_hub_record, safe_name
 
 Check = Callable[[ModelFile], object]
@@ -70,8 +82,10 @@ async def export(model: str, target: Path, *, quantize: str, on_progress: OnProg
     with contextlib.closing(FileSource(path)) as source:
         if "shaderlm.import_version" not in (await read_header(source))[0]:
             refuse()
-    with path.open("rb") as stored, replacing(target) as copy:
-        shutil.copyfileobj(stored, copy)
+    copies = {path: target, path.with_name(mmproj_name(path.name)): target.with_name(mmproj_name(target.name))}
+    for original in filter(Path.exists, copies):
+        with original.open("rb") as stored, replacing(copies[original]) as copy:
+            shutil.copyfileobj(stored, copy)
 
 
 def _names_gguf(path: str | None) -> bool:
@@ -95,6 +109,9 @@ async def _pull_snapshot(
         record = record.as_saved()
         if record.path and record.origin == origin:
             return record.path
+        if not quantize and (mmproj := choose_mmproj(files[0], snapshot.files)):
+            with snapshot.explaining_refusals():
+                files += [mmproj] if snapshot.has(mmproj) or await _fits(client, snapshot, [*files, mmproj]) else []
         if missing := [file for file in files if not snapshot.has(file)]:
             with snapshot.explaining_refusals():
                 await _check_before_download(client, snapshot, files, check)
@@ -109,6 +126,17 @@ def _stored_reference(snapshot: Snapshot, files: list[HubFile], quantize: str | 
     bare = replace(snapshot.reference, quant=None)
     is_default = quantize in (None, _DEFAULT_QUANTIZE) and files == choose_files(bare, snapshot.files)
     return bare if is_default else snapshot.reference
+
+
+async def _fits(client: httpx2.AsyncClient, snapshot: Snapshot, files: list[HubFile]) -> bool:
+    """Whether the last is an mmproj that can run with the others. The model must not depend on that."""
+    try:
+        file = await open_gguf([HttpSource(client, snapshot.url(file), file.size) for file in files])
+    except (StatusError, UnreachableError):
+        raise
+    except ModelError:
+        return False
+    return file.mmproj is not None and misfit(file, file.mmproj) is None
 
 
 async def _check_before_download(

@@ -27,6 +27,8 @@ FAMILIES = {
 # Models that also take images or sound, and the type of their text part where `text_config` names none.
 _WRAPPERS = {
     "mistral3": "mistral",
+    "idefics3": "llama",
+    "smolvlm": "llama",
     **{name: f"{name}_text" for name in ("qwen3_5", "qwen3_5_moe", "gemma3", "gemma4", "gemma4_unified")},
 }
 _QUANTIZED_TYPES = ("fp8", "mxfp4")
