@@ -14,7 +14,7 @@ from tests.support.models import llama_tool
 ON_CPU = ["--device", "none", "-ngl", "0"]
 ON_ADAPTER = ["-ngl", "99"]
 SEES_ADAPTER = {"GGML_VK_VISIBLE_DEVICES": "0"}  # or it passes over software adapters
-TOKENS = range(100, 1000)  # ordinary ones in any vocabulary
+TOKENS = range(300, 1000)  # past the single bytes: llama-server fails a reply that is not UTF-8
 
 
 def _assert_on_adapter(log, driver):
