@@ -9,7 +9,8 @@ from tests.e2e.driver import App, desktop_app
 from tests.e2e.scripts import open_hub, write_chat_model
 from tests.support.browser import chromium_options
 
-CONTEXT = {"viewport": {"width": 1200, "height": 800}, "permissions": ["clipboard-read", "clipboard-write"]}
+PERMISSIONS = ["clipboard-read", "clipboard-write", "microphone"]
+CONTEXT = {"viewport": {"width": 1200, "height": 800}, "permissions": PERMISSIONS}
 
 
 @pytest.fixture(scope="package")

@@ -132,10 +132,10 @@ async def test_attachments_in_the_usual_encodings(app, tmp_path):
     texts |= {"shift_jis": japanese, "cp1251": "Это обычный русский текст, и он не должен испортиться.\n"}
     for encoding, text in texts.items():
         (tmp_path / f"{encoding}.txt").write_text(text, encoding, newline="\r\n")
-    (tmp_path / "photo.png").write_bytes(b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + bytes(range(256)))
-    await app.pick("Attach text files", sorted(tmp_path.glob("*.txt")))
-    await app.drop([tmp_path / "photo.png"])
-    await expect(app.alert).to_have_text("photo.png is not a text file.")
+    (tmp_path / "data.bin").write_bytes(b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + bytes(range(256)))
+    await app.pick("Attach files", sorted(tmp_path.glob("*.txt")))
+    await app.drop([tmp_path / "data.bin"])
+    await expect(app.alert).to_have_text("data.bin is not a text file.")
     await expect(app.page.get_by_role("list", name="Attachments").get_by_role("listitem")).to_have_count(len(texts))
     await app.ask("hello")
     content = (await app.last_request())["messages"][0]["content"]

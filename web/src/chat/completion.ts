@@ -23,7 +23,7 @@ export interface Chunk {
   }[];
   prompt_progress?: { total: number; processed: number };
   usage?: { prompt_tokens: number; completion_tokens: number } | null;
-  timings?: { prompt_per_second: number; predicted_per_second: number };
+  timings?: { prompt_per_second: number; predicted_per_second: number; draft_n?: number; draft_n_accepted?: number };
 }
 
 /** A code fence that nothing in `text` can close. */
@@ -34,12 +34,23 @@ export function fenced(text: string, language = ""): string {
 }
 
 export function withAttachments({ attachments = [], content }: Message): string {
-  const files = attachments.map(({ name, text }) => `File: ${name}\n${fenced(text)}`);
+  const files = attachments.flatMap((file) => ("text" in file ? `File: ${file.name}\n${fenced(file.text)}` : []));
   return [...files, content].filter(Boolean).join("\n\n");
 }
 
+/** Pictures and sound go before the text, as models are trained. */
+function userContent(message: Message): string | object[] {
+  const media = (message.attachments ?? []).flatMap((file): object[] => {
+    if ("text" in file) return [];
+    if (file.modality === "image") return [{ type: "image_url", image_url: { url: file.url } }];
+    return [{ type: "input_audio", input_audio: { data: file.url.slice(file.url.indexOf(",") + 1), format: "wav" } }];
+  });
+  const text = withAttachments(message);
+  return media.length ? [...media, ...(text ? [{ type: "text", text }] : [])] : text;
+}
+
 function protocolMessages(message: Message): object[] {
-  if (message.role === "user") return [{ role: "user", content: withAttachments(message) }];
+  if (message.role === "user") return [{ role: "user", content: userContent(message) }];
   const calls = (message.calls ?? []).filter((call) => call.result !== undefined);
   if (!message.content && !calls.length) return [];
   const tool_calls = calls.map(({ id, result: _, ...called }) => ({ id, type: "function", function: called }));
@@ -133,5 +144,7 @@ function mergeUsage(known: Message["usage"], { usage, timings }: Chunk): Message
     completion_tokens: usage?.completion_tokens ?? known?.completion_tokens ?? 0,
     prompt_per_second: timings?.prompt_per_second ?? known?.prompt_per_second ?? 0,
     tokens_per_second: timings?.predicted_per_second ?? known?.tokens_per_second ?? 0,
+    drafted: timings?.draft_n ?? known?.drafted,
+    accepted: timings?.draft_n_accepted ?? known?.accepted,
   };
 }

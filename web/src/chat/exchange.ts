@@ -36,6 +36,7 @@ export async function readChatFile(file: File): Promise<Chat[]> {
 function messageParts(message: Message): string[] {
   return [
     message.reasoning ? `<details><summary>Reasoning</summary>\n\n${message.reasoning.trim()}\n\n</details>` : "",
+    ...(message.attachments ?? []).map((file) => ("url" in file ? `*Attached: ${file.name}*` : "")),
     message.json ? fenced(message.content, "json") : withAttachments(message),
     ...(message.calls ?? []).map((call) => fenced(`${call.name}(${call.arguments})\n→ ${call.result ?? "no result"}`)),
   ];

@@ -28,13 +28,19 @@ export const settingsSchema = v.object({
 
 const candidate = v.object({ token: v.string(), logprob: v.number() });
 
+const mediaUrl = v.pipe(v.string(), v.regex(/^data:(image|audio)\/[\w.+-]+;base64,/, "Expected a data URL"));
+const attachment = v.union([
+  v.object({ name: v.string(), text: v.string() }),
+  v.object({ name: v.string(), modality: v.picklist(["image", "audio"]), url: mediaUrl }),
+]);
+
 const messageSchema = v.object({
   id,
   parent: v.nullable(id),
   role: v.picklist(["user", "assistant"]),
   created: time,
   content: v.string(),
-  attachments: v.optional(v.array(v.object({ name: v.string(), text: v.string() }))),
+  attachments: v.optional(v.array(attachment)),
   reasoning: v.optional(v.string()),
   calls: v.optional(
     v.array(v.object({ id: v.string(), name: v.string(), arguments: v.string(), result: v.optional(v.string()) })),
@@ -52,6 +58,8 @@ const messageSchema = v.object({
       completion_tokens: v.number(),
       prompt_per_second: v.number(),
       tokens_per_second: v.number(),
+      drafted: v.optional(v.number()),
+      accepted: v.optional(v.number()),
     }),
   ),
 });
@@ -74,6 +82,7 @@ export type Settings = v.InferOutput<typeof settingsSchema>;
 export type Message = v.InferOutput<typeof messageSchema>;
 export type Chat = v.InferOutput<typeof chatSchema>;
 export type Attachment = NonNullable<Message["attachments"]>[number];
+export type Modality = Extract<Attachment, { url: string }>["modality"];
 export type Call = NonNullable<Message["calls"]>[number];
 export type ScoredToken = NonNullable<Message["tokens"]>[number];
 export type ChatSummary = Pick<Chat, "id" | "title" | "updated">;

@@ -1,5 +1,7 @@
 // The app's own limits on input. The engine's are in shaderlm/limits.py.
 export const MAX_ATTACHMENT_BYTES = 4_000_000;
+export const MAX_MEDIA_BYTES = 200_000_000;
+export const MAX_SOUND_SECONDS = 300;
 export const MAX_IMPORT_BYTES = 200_000_000;
 export const MAX_TOOL_ROUNDS = 8;
 export const MAX_EXPRESSION_LENGTH = 1000;

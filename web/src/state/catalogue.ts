@@ -18,10 +18,15 @@ const LARGE = entry("Qwen/Qwen3-4B-GGUF:Q4_K_M", "Qwen3 4B", 2.5e9, "A good all-
 export const CATALOGUE = [
   TINY,
   entry("HuggingFaceTB/SmolLM2-360M-Instruct", "SmolLM2 360M", 726e6, "Short answers and rewriting, without a GPU"),
+  entry("HuggingFaceTB/SmolVLM-256M-Instruct", "SmolVLM 256M", 513e6, "Describes pictures, without a GPU"),
   SMALL,
+  entry("ggml-org/gemma-3-1b-it-GGUF:Q4_K_M", "Gemma 3 1B", 806e6, "Plain, quick answers"),
   MEDIUM,
+  entry("unsloth/Qwen3.5-2B-GGUF:Q4_K_M", "Qwen3.5 2B", 2e9, "Sees pictures, and suits long chats"),
   LARGE,
-  entry("Qwen/Qwen3-8B-GGUF:Q4_K_M", "Qwen3 8B", 5.03e9, "The best answers here; needs a GPU with 8 GB"),
+  entry("unsloth/gemma-4-E2B-it-GGUF:Q4_K_M", "Gemma 4 E2B", 4.1e9, "Sees pictures and hears sound"),
+  entry("Qwen/Qwen3-8B-GGUF:Q4_K_M", "Qwen3 8B", 5.03e9, "Better answers, for a GPU with 8 GB"),
+  entry("ggml-org/gpt-oss-20b-GGUF", "gpt-oss 20B", 12.1e9, "The best reasoning here; needs a GPU with 16 GB"),
 ];
 
 /** WebGPU does not tell a GPU's memory, so its kind and the system's memory stand in for it. */

@@ -1,6 +1,6 @@
 // The device, the stored models, and the one that is loaded.
 import { signal } from "@preact/signals";
-import { newId } from "../chat/format.ts";
+import { type Modality, newId } from "../chat/format.ts";
 import type { DeviceReport, ErrorBody, Library, LoadRequest, Progress } from "../common/app-routes.ts";
 import { describe, ensureOk, Failure, followJob } from "../common/http.ts";
 import { absoluteModelName } from "../common/model-name.ts";
@@ -14,6 +14,7 @@ export interface LoadedModel {
   device: string;
   contextSize: number;
   thinkingSwitch: boolean;
+  takes: Record<Modality, boolean>;
 }
 
 export type ModelChoice = string | File[];
@@ -69,12 +70,14 @@ export function nameOf(choice: ModelChoice): string {
 
 async function describeLoaded(): Promise<LoadedModel> {
   const health = await get<Health>("/health");
-  const { data } = await get<{ data: { capabilities: { thinking_switch: boolean } }[] }>("/v1/models");
+  const { data } = await get<{ data: { capabilities: Record<string, boolean> }[] }>("/v1/models");
+  const { thinking_switch = false, vision = false, audio = false } = data[0]?.capabilities ?? {};
   return {
     name: health.model,
     device: health.device,
     contextSize: health.context_size,
-    thinkingSwitch: data[0]?.capabilities.thinking_switch ?? false,
+    thinkingSwitch: thinking_switch,
+    takes: { image: vision, audio },
   };
 }
 

@@ -95,7 +95,7 @@ export function App() {
           <ModelStatus />
           <Composer />
         </div>
-        {dropping && <div class="drop">Drop a model to load it, or text files to attach them</div>}
+        {dropping && <div class="drop">Drop a model to load it, or other files to attach them</div>}
       </main>
       {panel.value === "models" && <ModelsDialog />}
       {panel.value === "settings" && <SettingsDrawer />}

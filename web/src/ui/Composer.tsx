@@ -1,5 +1,17 @@
-import { ArrowUp, Braces, FileText, Lightbulb, type LucideIcon, Paperclip, Square, Wrench, X } from "lucide-preact";
+import {
+  ArrowUp,
+  AudioLines,
+  Braces,
+  FileText,
+  Lightbulb,
+  type LucideIcon,
+  Paperclip,
+  Square,
+  Wrench,
+  X,
+} from "lucide-preact";
 import { useEffect } from "preact/hooks";
+import type { Attachment } from "../chat/format.ts";
 import { pathTo } from "../chat/tree.ts";
 import { changeSettings, chat, openId, settings, writingTo } from "../state/chats.ts";
 import { attachments, draft } from "../state/draft.ts";
@@ -7,6 +19,7 @@ import { library, loading, model } from "../state/model.ts";
 import { ask, stop } from "../state/reply.ts";
 import { FileButton, IconButton, isSendKey, opens, panel, useFittedTextarea } from "./controls.tsx";
 import { acceptFiles } from "./drop.ts";
+import { Recorder } from "./Recorder.tsx";
 
 function ContextUse() {
   const path = chat.value ? pathTo(chat.value, chat.value.current) : [];
@@ -44,6 +57,11 @@ function Modes() {
   );
 }
 
+function Thumbnail({ file }: { file: Attachment }) {
+  if ("text" in file) return <FileText size={15} />;
+  return file.modality === "image" ? <img src={file.url} alt="" /> : <AudioLines size={15} />;
+}
+
 function Attachments() {
   const remove = (index: number) => {
     attachments.value = attachments.value.toSpliced(index, 1);
@@ -53,7 +71,7 @@ function Attachments() {
     <ul class="attachments" aria-label="Attachments">
       {attachments.value.map((file, index) => (
         <li key={file}>
-          <FileText size={15} /> <span>{file.name}</span>
+          <Thumbnail file={file} /> <span>{file.name}</span>
           <IconButton icon={X} label={`Remove ${file.name}`} onClick={() => remove(index)} />
         </li>
       ))}
@@ -110,7 +128,8 @@ export function Composer() {
         onPaste={onPaste}
       />
       <div class="row">
-        <FileButton icon={Paperclip} label="Attach text files" iconOnly onFiles={acceptFiles} />
+        <FileButton icon={Paperclip} label="Attach files" iconOnly onFiles={acceptFiles} />
+        {model.value?.takes.audio && <Recorder />}
         <Modes />
         <span class="spacer" />
         <ContextUse />

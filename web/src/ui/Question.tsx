@@ -44,6 +44,11 @@ function Editor({ message, onClose }: { message: Message; onClose(): void }) {
 
 function AttachedFile({ file }: { file: Attachment }) {
   const [open, setOpen] = useState(false);
+  if ("url" in file) {
+    if (file.modality === "image") return <img src={file.url} alt={file.name} />;
+    // biome-ignore lint/a11y/useMediaCaption: the user's own sound has no transcript
+    return <audio controls src={file.url} aria-label={file.name} />;
+  }
   return (
     <details class="card" onToggle={({ currentTarget }) => setOpen(currentTarget.open)}>
       <summary>

@@ -80,6 +80,7 @@ function Speed({ turn }: { turn: Turn }) {
   return (
     <small title={`${model}: ${prompt}`}>
       {formatCount(tokens, "token")} · {usage.tokens_per_second.toFixed(1)} tokens/s
+      {usage.drafted ? ` · ${Math.round((100 * (usage.accepted ?? 0)) / usage.drafted)}% of drafts accepted` : ""}
     </small>
   );
 }

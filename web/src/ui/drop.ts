@@ -6,9 +6,17 @@ import { panel } from "./controls.tsx";
 const MODEL_FILE = /\.(gguf|safetensors|json|jinja|model)$|^merges\.txt$/i;
 const WEIGHTS = /\.(gguf|safetensors)$/i;
 
+/** Only files' names reach the engine, so an embedding model's pooling settings get one that tells their folder. */
+const flattened = (file: File, path: string) =>
+  /^\/?[^/]+\/1_Pooling\/config\.json$/.test(path)
+    ? new File([file], "1_Pooling.config.json", { lastModified: 0 })
+    : file;
+
 /** A model's folder also holds notes, pictures and subfolders with other exports of it. */
 export function chooseModelFiles(files: File[]): void {
-  const wanted = files.filter((file) => MODEL_FILE.test(file.name) && file.webkitRelativePath.split("/").length <= 2);
+  const wanted = files
+    .map((file) => flattened(file, file.webkitRelativePath))
+    .filter((file) => MODEL_FILE.test(file.name) && file.webkitRelativePath.split("/").length <= 2);
   panel.value = null;
   chooseModel(wanted.length ? wanted : files.slice(0, 1));
 }
@@ -24,8 +32,12 @@ async function filesIn(folder: FileSystemDirectoryEntry): Promise<File[]> {
   const next = () => new Promise<FileSystemEntry[]>((resolve, reject) => reader.readEntries(resolve, reject));
   const entries: FileSystemEntry[] = [];
   for (let batch = await next(); batch.length; batch = await next()) entries.push(...batch);
-  const files = entries.filter((entry): entry is FileSystemFileEntry => entry.isFile);
-  return Promise.all(files.map((entry) => new Promise<File>((resolve, reject) => entry.file(resolve, reject))));
+  const read = async (entry: FileSystemEntry): Promise<File[]> => {
+    if (entry.isDirectory) return entry.name === "1_Pooling" ? filesIn(entry as FileSystemDirectoryEntry) : [];
+    const file = await new Promise<File>((resolve, reject) => (entry as FileSystemFileEntry).file(resolve, reject));
+    return [flattened(file, entry.fullPath)];
+  };
+  return (await Promise.all(entries.map(read))).flat();
 }
 
 async function acceptDrop({ items, files }: DataTransfer): Promise<void> {
