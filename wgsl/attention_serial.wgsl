@@ -1,6 +1,6 @@
 {# Attention with no barrier, for CPU adapters. A thread runs an online softmax for a team of heads that share their
    keys. Its neighbours take the other tokens of a tile, or other splits. #}
-{% include "cache.wgsl" %}
+{% include "attention.wgsl" %}
 
 {% set members = range(team) %}
 {% set quads = range(cache.quads) %}

@@ -1,6 +1,6 @@
 {# Attention for GPUs. A workgroup takes a tile of tokens and a team of heads, and reads each key and value once for
    all of those rows. For each tile of keys, a thread first scores one key, and then mixes one quad of the values. #}
-{% include "cache.wgsl" %}
+{% include "attention.wgsl" %}
 
 {% set row_count = tile * team %}
 {% set rows = range(row_count) %}

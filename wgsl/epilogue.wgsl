@@ -4,6 +4,12 @@
 fn activate_sigmoid(x: vec2f) -> vec2f { return 1.0 / (1.0 + exp(min(-x, vec2f(80.0)))); }
 fn activate_silu(x: vec2f) -> vec2f { return x * activate_sigmoid(x); }
 fn activate_gelu(x: vec2f) -> vec2f { return x * activate_sigmoid(1.5957691216 * (x + 0.044715 * x * x * x)); }
+// Abramowitz and Stegun's formula 7.1.26.
+fn activate_gelu_erf(x: vec2f) -> vec2f {
+  let t = 1.0 / (1.0 + 0.2316418883 * abs(x));
+  let series = t * (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))));
+  return max(x, vec2f()) - 0.5 * abs(x) * series * exp(-0.5 * x * x);
+}
 fn activate_softplus(x: vec2f) -> vec2f {
   let small = exp(-abs(x));
   // The logarithm has only an absolute error bound near one.

@@ -1,4 +1,4 @@
-{# RMS norms and elementwise work, each with its epilogue. In place is safe: every read of the norm's sum comes before
+{# Norms and elementwise work, each with its epilogue. In place is safe: every read of the norm's sum comes before
    a barrier or in the same thread, and then each pair is read and written by one thread. #}
 {% import "epilogue.wgsl" as epilogue %}
 {% include "step.wgsl" %}
@@ -8,7 +8,28 @@
 {{ epilogue.declare("sweep%d" % loop.index0, sweep.epilogue) }}
 {% endfor %}
 
-var<workgroup> squares: array<f32, {{ threads }}>;
+var<workgroup> shares: array<f32, {{ threads }}>;
+
+{# Declares `name` as the mean of `term` over the group's columns `x`. #}
+{% macro group_mean(name, term, sweep) %}
+    var {{ name }} = 0.0;
+    for (var column = first + lane; column < end; column += {{ sweep.lanes }}u) {
+      let x = {{ sweep.source }}[row + column];
+      {{ name }} += {{ term }};
+    }
+    {% if sweep.lanes > 1 %}
+    shares[thread] = {{ name }};
+    storageBarrier();
+    for (var half = {{ sweep.lanes // 2 }}u; half > 0u; half /= 2u) {
+      workgroupBarrier();
+      if (lane < half) { shares[thread] += shares[thread + half]; }
+    }
+    workgroupBarrier();
+    {{ name }} = shares[thread - lane];
+    {{ "workgroupBarrier();" if sweep.centered }}
+    {% endif %}
+    {{ name }} /= {{ sweep.group }}.0;
+{% endmacro %}
 
 @compute @workgroup_size({{ threads }})
 fn main(
@@ -29,27 +50,14 @@ fn main(
     let end = select(0u, min(first + {{ sweep.group }}u, {{ width }}u), token < {{ row_count }});
     {% if sweep.source %}
     let row = token * {{ (width + 3) // 4 * 4 }}u;
-    var sum = 0.0;
-    for (var column = first + lane; column < end; column += {{ sweep.lanes }}u) {
-      let x = {{ sweep.source }}[row + column];
-      sum += x * x;
-    }
-    {% if sweep.lanes > 1 %}
-    squares[thread] = sum;
-    storageBarrier();
-    for (var half = {{ sweep.lanes // 2 }}u; half > 0u; half /= 2u) {
-      workgroupBarrier();
-      if (lane < half) { squares[thread] += squares[thread + half]; }
-    }
-    workgroupBarrier();
-    sum = squares[thread - lane];
-    {% endif %}
-    let scale = inverseSqrt(sum / {{ sweep.group }}.0 + {{ sweep.epsilon }});
+{{ group_mean("mean", "x", sweep) if sweep.centered else "let mean = 0.0;" }}
+{{ group_mean("variance", "(x - mean) * (x - mean)", sweep) }}
+    let scale = inverseSqrt(variance + {{ sweep.epsilon }});
     {% endif %}
     for (var pair = first / 2u + lane; 2u * pair < end; pair += {{ sweep.lanes }}u) {
       {% if sweep.source %}
       let at = row + {{ name }}_columns(pair);
-      {{ name }}_finish(token, pair, scale * vec2f({{ sweep.source }}[at.x], {{ sweep.source }}[at.y]));
+      {{ name }}_finish(token, pair, scale * (vec2f({{ sweep.source }}[at.x], {{ sweep.source }}[at.y]) - mean));
       {% else %}
       {{ name }}_finish(token, pair);
       {% endif %}

@@ -27,11 +27,12 @@ struct Token {
   state: u32,
   tentative: u32,  // tokens at its segment's end
   causal: u32,
+  given: u32,      // where the row that the step carries for it starts, or zero
 }
 
 fn token_at(row: u32) -> Token {
-  let at = 8u + 9u * row;
-  return Token(i32(words[at]){% for field in range(1, 9) %}, words[at + {{ field }}u]{% endfor %});
+  let at = 8u + 10u * row;
+  return Token(i32(words[at]){% for field in range(1, 10) %}, words[at + {{ field }}u]{% endfor %});
 }
 
 // Where a token's keys and values go in a cache that is paged, or that has a ring of this length for each state.

@@ -1,6 +1,8 @@
+import numpy as np
 import pytest
 
-from tests.support.kernels import FOR_CPUS, FOR_GPUS, Net, ragged_steps, relative_error
+from shaderlm.graph.step import Segment, Step
+from tests.support.kernels import FOR_CPUS, FOR_GPUS, Net, on_device, outputs_of, ragged_steps, relative_error
 
 both_shapes = pytest.mark.parametrize("shapes", [FOR_GPUS, FOR_CPUS], ids=["for GPUs", "for CPUs"])
 
@@ -22,7 +24,7 @@ async def test_operands_that_share_a_buffer(device, shapes):
     assert await relative_error(device, graph, ragged_steps((3,)), shapes) < 1e-5
 
 
-@pytest.mark.parametrize("kind", ["silu", "gelu", "sigmoid", "tanh", "softplus"])
+@pytest.mark.parametrize("kind", ["silu", "gelu", "gelu_erf", "sigmoid", "tanh", "softplus"])
 async def test_activations_stay_finite_far_from_zero(device, kind):
     net = Net()
     x = net.input(201)
@@ -36,3 +38,16 @@ async def test_columns_and_narrow_operands(device):
     scaled = net.multiply(net.columns(x, 3, 14), net.activation(net.dense(x, 1), "sigmoid"))
     graph = net.ending_in(net.add(net.multiply(scaled, net.weights(1)), net.columns(x, 21, 14)))
     assert await relative_error(device, graph, ragged_steps((3,)), FOR_GPUS) < 1e-5
+
+
+@both_shapes
+async def test_a_layer_norm_over_given_rows(device, shapes):
+    net = Net()
+    graph = net.ending_in(net.rms_norm(net.given(70, net.input(70)), 1e-5, centered=True))
+    rows = np.random.RandomState(0).normal(30, 1, (3, 70)).astype(np.float32)
+    steps = [Step([Segment([1] * 6, 0, [0], 6, rows={1: rows[:2], 5: rows[2:]})])]
+    assert await relative_error(device, graph, steps, shapes) < 1e-4
+    backend = await on_device(device, graph, shapes)
+    await outputs_of(backend, steps)
+    expected = (rows - rows.mean(axis=1, keepdims=True)) / rows.std(axis=1, keepdims=True)
+    np.testing.assert_allclose((await backend.read_hidden(6))[[1, 2, 5]], expected, atol=1e-3)

@@ -1,6 +1,7 @@
 """Cancelled, refused and failing requests, and a failing device."""
 
 import asyncio
+import copy
 
 import numpy as np
 import pytest
@@ -26,6 +27,12 @@ class Faulty:
         self.tokens += 1
         if self.tokens == 3 and self.fault == "advance":
             raise ValueError("no state")
+
+    def copy(self):
+        return copy.copy(self)
+
+    def forced(self, most):
+        return []
 
 
 @pytest.mark.parametrize("events", range(8))  # queued; admitted; after each of three chunks; after each token

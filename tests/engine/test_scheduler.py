@@ -1,16 +1,9 @@
-"""Arrivals, steps, cancellations, evictions and preemptions in any order, with no device.
-
-The back end is made of integers. A cache slot holds a hash of the tokens up to its own, and a draw depends on every
-slot of its page table, so a page that is wrongly shared, reused or copied gives an error or a wrong reply.
-"""
+"""Arrivals, steps, drafts, cancellations, evictions and preemptions in any order, with no device."""
 
 import asyncio
-import zlib
-from collections import Counter, deque
 from itertools import accumulate
-from unittest import mock
 
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -21,25 +14,17 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from shaderlm.backends.backend import DeviceInfo
-from shaderlm.engine.footprint import memory_needed
-from shaderlm.engine.generator import start_generator
+from shaderlm.engine.drafter import Drafter
+from shaderlm.engine.footprint import CacheSize
+from shaderlm.engine.generator import Generator
 from shaderlm.engine.options import EngineOptions
 from shaderlm.engine.requests import GenerationRequest
-from shaderlm.graph.step import PAGE_TOKENS, Drawn
-from tests.engine.helpers import TINY, Reply, tiny_model
+from shaderlm.graph.step import PAGE_TOKENS
+from tests.engine.helpers import Reply
+from tests.engine.integer_backend import RING_SLACK, VOCAB, WINDOW, IntegerBackend, Memory, chain, next_token, seen
 
 END_TOKENS = frozenset(range(4))
 STEMS = [[9] * 70, [9] * 20 + [8] * 50, list(range(20, 90))]
-seen = Counter()
-
-
-def chain(state, token):
-    return zlib.crc32(bytes([token]), state + 1) >> 1
-
-
-def next_token(state):
-    return state % TINY.vocab
 
 
 def expected_reply(request, context):
@@ -53,66 +38,6 @@ def expected_reply(request, context):
     return tokens
 
 
-class IntegerBackend:
-    """Steps take effect when they are submitted, and come back when the test says so."""
-
-    device = DeviceInfo("cpu", "integers", software=True)
-    memory_bytes = 0
-
-    def __init__(self, step_tokens, ahead, interruptible):
-        self.step_tokens, self.ahead, self.interruptible = step_tokens, ahead, interruptible
-        self.pages, self.cells, self.gates = [], {}, deque()
-
-    def steps_ahead(self):
-        return self.ahead
-
-    async def reserve(self, pages):
-        self.pages += [[None] * PAGE_TOKENS for _ in range(pages - len(self.pages))]
-
-    def copy_page(self, source, target):
-        seen["copies"] += 1
-        self.pages[target] = list(self.pages[source])
-
-    async def submit(self, step, abandoned):
-        assert step.token_count <= self.step_tokens + len(step.segments)
-        users = Counter(page for segment in step.segments for page in segment.pages)
-        written = [page for segment in step.segments for page in segment.pages[segment.start // PAGE_TOKENS :]]
-        assert all(users[page] == 1 for page in written), "a page is written while another sequence has it"
-        seen["shared pages"] += max(users.values()) > 1
-        if self.interruptible:
-            await self._gate(None)
-            if abandoned():
-                seen["abandoned steps"] += 1
-                for segment in step.segments:
-                    self._write(segment, [None] * len(segment.tokens))
-                return None
-        states = [self._compute(segment) for segment in step.segments]
-        tokens = [next_token(state) for state, part in zip(states, step.segments, strict=True) if part.outputs]
-        self.cells.update(zip([draw.cell for draw in step.draws], tokens, strict=True))
-        return self._gate([Drawn(token) for token in tokens])
-
-    def close(self):
-        pass
-
-    def _gate(self, result):
-        self.gates.append((asyncio.get_running_loop().create_future(), result))
-        return self.gates[-1][0]
-
-    def _compute(self, segment):
-        state = 0
-        for slot in [slot for page in segment.pages for slot in self.pages[page]][: segment.start]:
-            assert slot is not None and slot[1] == chain(state, slot[0]), "a slot holds another sequence's token"
-            state = slot[1]
-        tokens = [self.cells[~token] if token < 0 else token for token in segment.tokens]
-        _, *states = accumulate(tokens, chain, initial=state)
-        self._write(segment, list(zip(tokens, states, strict=True)))
-        return states[-1]
-
-    def _write(self, segment, slots):
-        for position, slot in enumerate(slots, segment.start):
-            self.pages[segment.pages[position // PAGE_TOKENS]][position % PAGE_TOKENS] = slot
-
-
 class AllowsAll:
     """A constraint keeps its sequence from running ahead."""
 
@@ -122,6 +47,16 @@ class AllowsAll:
     def advance(self, token):
         pass
 
+    def copy(self):
+        return self
+
+    def forced(self, most):
+        return []
+
+
+class Scoring:
+    scores_keys = False
+
 
 class Serving(RuleBasedStateMachine):
     def __init__(self):
@@ -130,14 +65,22 @@ class Serving(RuleBasedStateMachine):
         self.generator, self.readers, self.cancelled = None, [], []
 
     @initialize(
-        pages=st.integers(6, 14), step_tokens=st.sampled_from([5, 16, 64]), ahead=st.integers(1, 4), cut=st.booleans()
+        pages=st.integers(6, 14),
+        pace=st.tuples(st.sampled_from([5, 16, 64]), st.integers(1, 4), st.booleans()),
+        kinds=st.lists(st.tuples(st.booleans(), st.booleans()), min_size=1, max_size=2),
+        states=st.integers(1, 9),
+        draft_tokens=st.sampled_from([0, 3, 3, 7]),
     )
-    def load(self, pages, step_tokens, ahead, cut):
-        self.backend, self.pages = IntegerBackend(step_tokens, ahead, cut), pages
-        file = self.runner.run(tiny_model())
-        options = EngineOptions("cpu", gpu_memory=memory_needed(file, pages * PAGE_TOKENS))
-        with mock.patch("shaderlm.engine.generator.load_backend", mock.AsyncMock(return_value=self.backend)):
-            self.generator = self.runner.run(start_generator(file, options))
+    def load(self, pages, pace, kinds, states, draft_tokens):
+        """Each of `kinds` says whether a model is recurrent and whether it has a window. The second one drafts."""
+        memories = [Memory(*kind) for kind in kinds]
+        self.backend, self.pages = IntegerBackend(memories, *pace), pages
+        recurrent, window = map(any, zip(*kinds, strict=True))
+        size = CacheSize(
+            pages * PAGE_TOKENS, pages, states * (recurrent or window), recurrent, WINDOW if window else None
+        )
+        drafter = Drafter(memories[1], VOCAB, Scoring) if len(kinds) > 1 else None
+        self.generator = Generator(self.backend, None, size, VOCAB, drafter, EngineOptions(draft_tokens=draft_tokens))
 
     def settle(self, action=lambda: None):
         async def act():
@@ -179,7 +122,7 @@ class Serving(RuleBasedStateMachine):
     @rule(share=st.floats(0.3, 1))
     def evict(self, share):
         """A prompt that shares nothing takes the room of what is cached."""
-        self.send([len(self.readers) % TINY.vocab] * int(share * self.generator.context_size), 0)
+        self.send([len(self.readers) % VOCAB] * int(share * self.generator.context_size), 0)
 
     @rule(streams=st.integers(2, 4))
     def preempt(self, streams):
@@ -213,7 +156,7 @@ class Serving(RuleBasedStateMachine):
     @invariant()
     def pages_are_accounted_for(self):
         stats = self.generator.stats()
-        assert stats.pages_used + stats.pages_cached <= len(self.backend.pages) <= self.pages
+        assert stats.pages_used + stats.pages_cached <= len(self.backend.memories[0].pages) <= self.pages
         if not self.backend.gates:
             assert (stats.pages_used, stats.running, stats.waiting) == (0, 0, 0)
 
@@ -237,15 +180,19 @@ class Serving(RuleBasedStateMachine):
             assert reply.reason or reply.generation in self.cancelled
         stats = self.generator.stats()
         seen.update(preemptions=stats.preemptions, hits=stats.cached_tokens, cancellations=len(self.cancelled))
+        seen.update(accepted=stats.accepted_tokens, rejected=stats.drafted_tokens - stats.accepted_tokens)
 
 
-def test_no_page_is_leaked_or_wrongly_shared():
+def test_nothing_is_leaked_or_wrongly_shared(monkeypatch):
+    for module in ("cache", "states"):
+        monkeypatch.setattr(f"shaderlm.engine.{module}.RING_SLACK", RING_SLACK)
     limits = settings(
-        max_examples=80,
+        max_examples=120,
         stateful_step_count=40,
         deadline=None,
         derandomize=True,
+        phases=[Phase.generate],  # shrinking takes minutes
         suppress_health_check=list(HealthCheck),
     )
     run_state_machine_as_test(Serving, settings=limits)
-    assert len(seen) == 6 and min(seen.values()) >= 5, f"too little was exercised: {seen}"
+    assert len(seen) == 9 and min(seen.values()) >= 5, f"too little was exercised: {seen}"

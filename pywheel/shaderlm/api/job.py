@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Sequence
 
 from shaderlm.api.choice import Choice
-from shaderlm.engine.generator import Generation
+from shaderlm.engine.generation import Generation
 from shaderlm.errors import DeviceError, ShaderLMError
 from shaderlm.events import Event, Reply, Usage
 

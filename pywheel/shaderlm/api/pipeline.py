@@ -14,7 +14,8 @@ from shaderlm.api.prompts.reply_grammar import chat_grammar, text_grammar
 from shaderlm.api.protocols.reading import read_sampling
 from shaderlm.api.requests import ChatRequest, CompletionRequest, Decoding
 from shaderlm.api.token_text import TokenText
-from shaderlm.engine.generator import Generation, Generator
+from shaderlm.engine.generation import Generation
+from shaderlm.engine.generator import Generator
 from shaderlm.engine.requests import GenerationRequest, Sampling
 from shaderlm.errors import ContextOverflowError, RequestError
 from shaderlm.limits import MAX_EXACT_OVERFLOW_CHARS

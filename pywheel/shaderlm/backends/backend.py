@@ -54,4 +54,7 @@ class Backend(Protocol):
     async def read_outputs(self, rows: int) -> NDArray[np.float32]:
         """The last step's output rows."""
 
+    async def read_hidden(self, rows: int) -> NDArray[np.float32]:
+        """What the last step's body made of each token."""
+
     def close(self) -> None: ...

@@ -163,7 +163,7 @@ async def measure(generator: Generator, workload: Workload, on_run: OnRun = _ign
 
     def request(prompt_tokens: int, max_tokens: int) -> GenerationRequest:
         prompt = [*prefix, next(openers, 0), *rng.choices(vocab, k=prompt_tokens - 1)]
-        return GenerationRequest(prompt, max_tokens, Sampling(temperature=0))
+        return GenerationRequest(prompt, max_tokens, Sampling(temperature=0), speculates=False)
 
     kinds = {"prefill": (workload.prompt_tokens, 1, 1), "decode": (1, workload.decode_tokens, workload.streams)}
     schedule = [kind for kind, sizes in kinds.items() if all(sizes) for _ in range(workload.runs + 1)]

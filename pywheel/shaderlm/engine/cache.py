@@ -6,6 +6,7 @@ from shaderlm.engine.pages import Match, PagePool, common_length, pages_for
 from shaderlm.engine.sequence import Sequence
 from shaderlm.engine.states import StatePool
 from shaderlm.graph.caches import PAGE_TOKENS, RING_SLACK
+from shaderlm.graph.step import MAX_OUTPUTS
 
 
 @dataclass
@@ -24,7 +25,10 @@ class Cache:
 
     def wanted(self, running: list[Sequence], waiting: list[Sequence]) -> tuple[int, int]:
         """No fewer pages and states than will exist after the next plan, and no more than the limits."""
-        more = sum(pages_for(sequence.length) - len(sequence.table) for sequence in running + waiting if sequence.ready)
+        more = sum(
+            max(pages_for(min(sequence.length + MAX_OUTPUTS, sequence.max_length)) - len(sequence.table), 0)  # a draft
+            for sequence in running + waiting
+        )
         pages = min(max(self.pages.created, self.pages.used + self.pages.cached + more), self.pages.limit)
         if self.states is None:
             return pages, 0
@@ -35,7 +39,8 @@ class Cache:
         """Whether a running sequence is about to compute more of this one's prefix, which it can then share."""
         end = (len(self.pages.match(sequence.tokens[:-1]).shared) + 1) * PAGE_TOKENS
         return any(
-            other.computed < length < sequence.length and other.tokens[:length] == sequence.tokens[:length]
+            other.computed < length <= min(sequence.length - 1, sequence.reusable, other.shareable)
+            and other.tokens[:length] == sequence.tokens[:length]
             for other in running
             if not other.ended
             for length in (other.forks if self.states else [end])
@@ -43,7 +48,8 @@ class Cache:
 
     def admit(self, sequence: Sequence, running: list[Sequence], copies: Copies) -> bool:
         """False if there is no room yet."""
-        match = self._match(sequence.tokens[:-1], running)  # the last token is always computed, for its logits
+        # The last token is always computed, for its logits.
+        match = self._match(sequence.tokens[: min(sequence.length - 1, sequence.reusable)], running)
         source, branch = None, match.length
         if self.states is not None:
             source, length = self.states.match(sequence.tokens[:branch])
@@ -68,11 +74,23 @@ class Cache:
         sequence.scheduled = sequence.computed = sequence.checkpointed = match.length
         return True
 
-    def longest_chunk(self, sequence: Sequence) -> int:
-        """Of the tokens that are ready, how many the next step may take."""
-        count = min(sequence.ready, RING_SLACK) if self.states and self.states.window else sequence.ready
+    def extend(self, sequence: Sequence, tokens: int) -> int:
+        """Gives it pages for this many tokens, as far as there are any, and returns how many its pages hold."""
+        while len(sequence.table) < pages_for(tokens) and self.pages.available:
+            sequence.table.append(self.pages.allocate())
+        return min(tokens, len(sequence.table) * PAGE_TOKENS)
+
+    def chunk(self, sequence: Sequence, share: int) -> int:
+        """How many tokens it adds to a step in which this is its share."""
+        start, count = sequence.scheduled, min(sequence.ready, share)
+        if (media := sequence.whole_media_from(start)) is not None:
+            if media.start <= start:
+                return media.start + media.length - start
+            count = min(count, media.start - start)
+        if self.states and self.states.window:
+            count = min(count, RING_SLACK - MAX_OUTPUTS)
         if self.recurrent and (fork := sequence.next_fork):
-            return min(count, fork - sequence.scheduled)
+            count = min(count, fork - start)
         return count
 
     def keep_checkpoint(self, sequence: Sequence, copies: Copies) -> None:
@@ -81,19 +99,20 @@ class Cache:
             return
         sequence.checkpointed = sequence.scheduled
         tokens = sequence.tokens[: sequence.scheduled]
-        if self.states.available and not self.states.has(tokens):
+        if len(tokens) <= sequence.shareable and self.states.available and not self.states.has(tokens):
             checkpoint = self.states.allocate(sequence.state)
             copies.states.append((sequence.state.index, checkpoint.index))
             self.states.release(checkpoint, tokens)
 
     def commit(self, sequence: Sequence, end: int) -> None:
         """The sequence's tokens up to `end` are computed for good."""
-        self._publish(sequence, range(sequence.computed // PAGE_TOKENS, end // PAGE_TOKENS), end)
+        first, last = (min(length, sequence.shareable) // PAGE_TOKENS for length in (sequence.computed, end))
+        self._publish(sequence, range(first, last), end)
         sequence.computed = end
 
     def release(self, sequence: Sequence) -> None:
         """What the sequence has computed stays cached."""
-        computed = sequence.computed
+        computed = min(sequence.computed, sequence.shareable)
         self._publish(sequence, range(computed // PAGE_TOKENS, pages_for(computed)), computed)
         self.pages.release(sequence.table)
         if self.states is not None and sequence.state is not None:
@@ -107,8 +126,9 @@ class Cache:
         position = len(match.shared)
         start = position * PAGE_TOKENS
         for other in running:
-            if other.computed // PAGE_TOKENS == position and other.table[:position] == match.shared:
-                length = start + common_length(other.tokens[start : other.computed], tokens[start : other.computed])
+            end = min(other.computed, other.shareable)
+            if end // PAGE_TOKENS == position and other.table[:position] == match.shared:
+                length = start + common_length(other.tokens[start:end], tokens[start:end])
                 if length > match.length:
                     match = replace(match, partial=other.table[position], length=length)
         return match

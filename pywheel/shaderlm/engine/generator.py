@@ -3,21 +3,26 @@
 import asyncio
 import contextlib
 import dataclasses
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable
+from collections.abc import Sequence as Items
 
 from shaderlm.backends.backend import Backend
 from shaderlm.engine.devices import choose_adapter, load_backend
+from shaderlm.engine.drafter import Drafter, describe_with_drafter
 from shaderlm.engine.footprint import CacheSize, size_cache
+from shaderlm.engine.generation import Generation
 from shaderlm.engine.options import EngineOptions
-from shaderlm.engine.requests import Finish, GenerationRequest, TokenEvent
+from shaderlm.engine.requests import GenerationRequest
 from shaderlm.engine.sampling import check_sampling
 from shaderlm.engine.scheduler import Plan, Scheduler
 from shaderlm.engine.sequence import Sequence
+from shaderlm.engine.speculation import Speculator
 from shaderlm.engine.stats import EngineStats
 from shaderlm.errors import ContextOverflowError, OutOfMemoryError, QueueFullError, RequestError, ShaderLMError
-from shaderlm.graph.step import Drawn
-from shaderlm.models.families import describe_model
+from shaderlm.graph.caches import RING_SLACK
+from shaderlm.graph.step import Drawn, Step
 from shaderlm.models.layers import Use
 from shaderlm.progress import OnProgress, ignore_progress
 from shaderlm.weights.model_file import ModelFile
@@ -26,57 +31,44 @@ FIRST_PAGES = 32
 GROWTH = 1.5
 
 
-class Generation:
-    """One request's events. It raises the error that ended the request, if one did."""
-
-    def __init__(self, request: GenerationRequest, context_size: int, cancel: Callable[[Sequence], None]) -> None:
-        self._events: asyncio.Queue[TokenEvent | Exception | None] = asyncio.Queue()
-        self.sequence = Sequence(request, context_size, self._events.put_nowait)
-        self._cancel = cancel
-        self._over = False
-
-    def __aiter__(self) -> "Generation":
-        return self
-
-    async def __anext__(self) -> TokenEvent:
-        event = None if self._over else await self._events.get()
-        self._over = event is None or isinstance(event, Finish | Exception)
-        if event is None:
-            raise StopAsyncIteration
-        if isinstance(event, Exception):
-            raise event
-        return event
-
-    def cancel(self) -> None:
-        self._cancel(self.sequence)
-        self._over = True
-        self._events.put_nowait(None)
-
-
 class Generator:
     def __init__(
-        self, backend: Backend, reload: Callable[[], Awaitable[Backend]], size: CacheSize, vocab: int, max_queue: int
+        self,
+        backend: Backend,
+        reload: Callable[[], Awaitable[Backend]],
+        size: CacheSize,
+        vocab: int,
+        drafter: Drafter | None,
+        options: EngineOptions,
     ) -> None:
         self.device = backend.device
         self.context_size = size.context
         self.vocab_size = vocab
+        self.can_prefill_sparsely = bool(drafter and drafter.scoring and drafter.scoring.scores_keys)
         self.backend: Backend | None = backend  # None after a fault, until the next request loads it again
         self._reload = reload
-        self._max_queue = max_queue
+        self._max_queue = options.max_queue
         self._stats = EngineStats()
         self._size = size
-        self._scheduler = Scheduler(size.new_cache(), backend.step_tokens, self._stats)
+        self._encoding: set[asyncio.Task[None]] = set()
+        self._last_step_ended = 0.0
+        speculator = Speculator(drafter, options.draft_tokens, vocab)
+        self._scheduler = Scheduler(size.new_cache(), speculator, backend.step_tokens, self._stats)
         self._reserved_pages = self._reserved_states = 0
         self._task: asyncio.Task[None] | None = None
         self._closed = False
 
     def generate(self, request: GenerationRequest) -> Generation:
         self._check(request)
-        generation = Generation(request, self.context_size, lambda sequence: self._scheduler.end(sequence))
-        self._scheduler.add(generation.sequence)
-        if self._task is None or self._task.done():
-            self._task = asyncio.create_task(self._run())
+        generation = Generation(request, self.context_size, self._start, self._end)
+        if generation.encoding is not None:
+            self._encoding.add(generation.encoding)
+            generation.encoding.add_done_callback(self._encoding.discard)
         return generation
+
+    def cached_length(self, prompt: Items[int]) -> int:
+        """At most this much of the prompt is in the cache now."""
+        return self._scheduler.pool.match(prompt).length
 
     def stats(self) -> EngineStats:
         scheduler = self._scheduler
@@ -104,6 +96,16 @@ class Generator:
             self._task = None
         self._fail_all(ShaderLMError("The model was closed."))
 
+    def _start(self, sequence: Sequence) -> None:
+        if self._closed:
+            raise ShaderLMError("The model was closed.")
+        self._scheduler.add(sequence)
+        if self._task is None or self._task.done():
+            self._task = asyncio.create_task(self._run())
+
+    def _end(self, sequence: Sequence, error: Exception | None) -> None:
+        self._scheduler.end(sequence, error)
+
     def _check(self, request: GenerationRequest) -> None:
         if self._closed:
             raise ShaderLMError("The model was closed.")
@@ -116,7 +118,11 @@ class Generator:
         if (request.max_tokens or 0) < 0:
             raise RequestError("max_tokens must not be negative.", "max_tokens")
         check_sampling(request, self.vocab_size)
-        if len(self._scheduler.waiting) >= self._max_queue:
+        if request.keep_share is not None and (request.media or not self.can_prefill_sparsely):
+            raise RequestError("Sparse prefill needs a draft model (--draft), and a prompt of text.", "specprefill")
+        if any(media.length > RING_SLACK for media in request.media if not media.causal):
+            raise RequestError(f"A picture can take at most {RING_SLACK} tokens with this model.", "messages")
+        if len(self._scheduler.waiting) + len(self._encoding) >= self._max_queue:
             raise QueueFullError(f"The queue is full: {self._max_queue} requests are waiting.")
 
     async def _run(self) -> None:
@@ -137,16 +143,22 @@ class Generator:
                 while in_flight and (in_flight[0].done() or len(in_flight) >= backend.steps_ahead()):
                     await in_flight.popleft()
                 await self._grow_cache(backend)
-                plan = scheduler.plan()
+                if drafts := scheduler.plan_drafts():
+                    await self._draft(backend, drafts)
+                    await self._grow_cache(backend)
+                plan, started = scheduler.plan(), time.perf_counter()
                 for source, target in plan.copies.pages:
                     backend.copy_page(source, target)
                 for source, target in plan.copies.states:
                     backend.copy_state(source, target)
                 if plan.segments:
-                    results = await backend.submit(plan.step, plan.abandoned)
+                    shown = await backend.submit(plan.for_drafter, plan.abandoned) if plan.for_drafter else None
+                    results = (
+                        None if plan.for_drafter and not shown else await backend.submit(plan.step, plan.abandoned)
+                    )
                     self._stats.steps += 1
-                    earlier = in_flight[-1] if in_flight else None
-                    in_flight.append(asyncio.create_task(self._complete(plan, results, earlier)))
+                    earlier = [in_flight[-1] if in_flight else None, shown]
+                    in_flight.append(asyncio.create_task(self._complete(plan, results, earlier, started)))
                 elif in_flight:
                     await in_flight.popleft()
         finally:
@@ -154,14 +166,32 @@ class Generator:
                 task.cancel()
                 task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())  # reported once already
 
+    async def _draft(self, backend: Backend, steps: list[Step]) -> None:
+        speculator, started = self._scheduler.speculator, time.perf_counter()
+        submitted = [await backend.submit(step) for step in steps]
+        speculator.take_drafts(await asyncio.gather(*filter(None, submitted)))
+        speculator.drafter_costs.observe(len(steps[0].segments), self._seconds_since(started) / len(steps))
+
     async def _complete(
-        self, plan: Plan, results: Awaitable[list[Drawn]] | None, earlier: Awaitable[None] | None
+        self,
+        plan: Plan,
+        results: Awaitable[list[Drawn]] | None,
+        earlier: Items[Awaitable[object] | None],
+        started: float,
     ) -> None:
         """Runs beside the loop, so that submitting a long step does not hold back the tokens of the one before."""
         drawn = None if results is None else await results
-        if earlier is not None:
-            await earlier
+        for work in filter(None, earlier):
+            await work
+        seconds = self._seconds_since(started)
+        if plan.only_decodes and drawn is not None:
+            self._scheduler.speculator.costs.observe(plan.step.token_count, seconds)
         self._scheduler.complete(plan, drawn)
+
+    def _seconds_since(self, started: float) -> float:
+        """Of work that has just ended, and could not begin before the work ahead of it had."""
+        started, self._last_step_ended = max(started, self._last_step_ended), time.perf_counter()
+        return max(self._last_step_ended - started, 1e-6)
 
     async def _grow_cache(self, backend: Backend) -> None:
         """Makes room for whatever the next plan may allocate. If memory runs out, the cache stays as it is."""
@@ -192,7 +222,7 @@ class Generator:
         old = self._scheduler
         for sequence in [*old.waiting, *old.running]:
             old.end(sequence, error)
-        self._scheduler = Scheduler(self._size.new_cache(), old.step_tokens, self._stats)
+        self._scheduler = Scheduler(self._size.new_cache(), old.speculator, old.step_tokens, self._stats)
         self._reserved_pages = self._reserved_states = 0
         if self.backend is not None:
             self.backend.close()
@@ -200,11 +230,18 @@ class Generator:
 
 
 async def start_generator(
-    file: ModelFile, options: EngineOptions, on_progress: OnProgress = ignore_progress
+    file: ModelFile,
+    options: EngineOptions,
+    on_progress: OnProgress = ignore_progress,
+    *,
+    draft: ModelFile | None = None,
+    media: bool = False,
 ) -> Generator:
-    """The file must stay open, since a lost device is replaced by loading the weights again."""
+    """The files must stay open, since a lost device is replaced by loading the weights again."""
     options.check()
-    model = describe_model(file, Use(options.ctx_size))
+    model, drafter = describe_with_drafter(
+        file, draft, Use(options.ctx_size, drafts=options.draft_tokens != 0, media=media)
+    )
     adapter = await choose_adapter(file.name, model.graph, options.device)
     size = size_cache(file.name, model, options, adapter.report if adapter else None)
 
@@ -213,4 +250,4 @@ async def start_generator(
         return await load_backend(model.graph, fresh, options, ignore_progress)
 
     backend = await load_backend(model.graph, adapter, options, on_progress)
-    return Generator(backend, reload, size, model.graph.output.width, options.max_queue)
+    return Generator(backend, reload, size, model.graph.output.width, drafter, options)

@@ -1,6 +1,6 @@
 """What the engine is asked for, and the events that it answers with."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
@@ -33,6 +33,24 @@ class Constraint(Protocol):
 
     def advance(self, token: int) -> None: ...
 
+    def copy(self) -> "Constraint":
+        """One that advances on its own."""
+
+    def forced(self, most: int) -> list[int]:
+        """Tokens that spell the text which must come next."""
+
+
+@dataclass(frozen=True)
+class Media:
+    """A stretch of the prompt whose tokens only hold the place of embeddings."""
+
+    start: int
+    length: int
+    key: bytes  # a digest: equal keys mean equal embeddings
+    encode: Callable[[], Awaitable[NDArray[np.float32]]]
+    causal: bool = True  # or else its tokens see each other, and share a step
+    positions: NDArray[np.int64] | None = None  # tokens x axes, from zero; the text goes on after the largest
+
 
 @dataclass(frozen=True)
 class GenerationRequest:
@@ -44,6 +62,9 @@ class GenerationRequest:
     constraint: Constraint | None = None
     # Lengths of the prefixes that later prompts will probably share. Only models with state need to be told.
     forks: Sequence[int] | None = None
+    media: Sequence[Media] = ()  # in order
+    speculates: bool = True
+    keep_share: float | None = None  # of the prompt, for sparse prefill; None reads all of it
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,15 @@ import hashlib
 import math
 import secrets
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
-from shaderlm.engine.requests import GenerationRequest
+from shaderlm.engine.requests import Constraint, GenerationRequest
 from shaderlm.errors import RequestError
-from shaderlm.graph.step import MAX_TOP_LOGPROBS, Adjustments, Draw
+from shaderlm.graph.step import MAX_STEPS_IN_FLIGHT, MAX_TOP_LOGPROBS, Adjustments, Draw
 
 GREEDY_BELOW = 1e-5  # dividing by a smaller temperature could overflow float32
 # Bounds keep adjusted logits well inside float32.
@@ -39,6 +41,10 @@ def check_sampling(request: GenerationRequest, vocab_size: int) -> None:
         raise RequestError(f"top_logprobs must be between 0 and {MAX_TOP_LOGPROBS}.", "top_logprobs")
 
 
+def _allows(mask: NDArray[np.uint32] | None, token: int) -> bool:
+    return mask is None or (token // 32 < len(mask) and bool(mask[token // 32] >> (token % 32) & 1))
+
+
 class Sampler:
     """One generation's sampling state."""
 
@@ -60,39 +66,61 @@ class Sampler:
         """Whether a draw can be made before the previous one's token is known."""
         return self._request.constraint is None
 
-    def draw(self, cell: int, pending_cells: Sequence[int]) -> Draw:
-        settings, constraint = self._settings, self._request.constraint
-        return Draw(
-            cell,
-            settings.temperature if settings.temperature >= GREEDY_BELOW else 0.0,
-            min(settings.top_k, 2**31 - 1),
-            settings.top_p,
-            settings.min_p,
-            self._noise_key(self._generated + len(pending_cells)),
-            self._adjustments(pending_cells) if self._penalized or self._counts else None,
-            constraint.allowed() if constraint else None,
-            self._request.top_logprobs,
-        )
+    def draws(self, cells: Iterator[int], pending_cells: Sequence[int], draft: Sequence[int] = ()) -> list[Draw]:
+        """For the next token, and for the one after each token of a draft, as far as the draft could be drawn.
+
+        Each is the very draw that would be made had the draft's tokens come one by one. So keeping the tokens that
+        agree with the draft, and the first that does not, changes nothing but the speed.
+        """
+        constraint, counts = self._request.constraint, self._counts
+        if draft:
+            constraint, counts = constraint and constraint.copy(), dict(counts)
+        draws: list[Draw] = []
+        for token in (*draft, None):
+            mask = constraint.allowed() if constraint else None
+            adjustments = self._adjustments(counts, pending_cells) if self._penalized or counts else None
+            plain = self._plain_draw(next(cells), len(pending_cells) + len(draws))
+            draws.append(replace(plain, adjustments=adjustments, mask=mask, top_logprobs=self._request.top_logprobs))
+            if token is None or token in self._request.end_tokens or not _allows(mask, token):
+                break
+            self._advance(token, counts, constraint)
+        return draws
+
+    def drafting_draw(self, cell: int, draft_cells: Sequence[int], vocab: int) -> Draw:
+        """For a drafter, after the tokens in these cells. It shares the model's noise, and so agrees more often."""
+        adjusts = (self._penalized or self._counts) and max(self._counts, default=0) < vocab
+        adjustments = self._adjustments(self._counts, draft_cells[-MAX_STEPS_IN_FLIGHT:]) if adjusts else None
+        return replace(self._plain_draw(cell, len(draft_cells)), adjustments=adjustments)
+
+    def _plain_draw(self, cell: int, ahead: int) -> Draw:
+        settings = self._settings
+        temperature = settings.temperature if settings.temperature >= GREEDY_BELOW else 0.0
+        key = self._noise_key(self._generated + ahead) if temperature else (0, 0)
+        return Draw(cell, temperature, min(settings.top_k, 2**31 - 1), settings.top_p, settings.min_p, key)
 
     def accept(self, token: int) -> None:
         self._generated += 1
+        if token not in self._request.end_tokens:
+            self._advance(token, self._counts, self._request.constraint)
+
+    def _advance(self, token: int, counts: dict[int, int], constraint: Constraint | None) -> None:
         if self._penalized:
-            self._counts[token] = max(self._counts.get(token, 0), 0) + 1
-        if self._request.constraint and token not in self._request.end_tokens:
-            self._request.constraint.advance(token)
+            counts[token] = max(counts.get(token, 0), 0) + 1
+        if constraint:
+            constraint.advance(token)
 
     def _noise_key(self, index: int) -> tuple[int, int]:
         # The noise depends on nothing else, so a seed gives the same reply however steps are batched.
         low, high = struct.unpack("<II", hashlib.blake2s(f"{self._seed}/{index}".encode(), digest_size=8).digest())
         return low, high
 
-    def _adjustments(self, pending_cells: Sequence[int]) -> Adjustments:
-        size, settings = len(self._counts), self._settings
+    def _adjustments(self, counts: dict[int, int], pending_cells: Sequence[int]) -> Adjustments:
+        size, settings = len(counts), self._settings
         biases = np.zeros(size, np.float32)
         biases[: len(self._biases)] = self._biases
         return Adjustments(
-            np.fromiter(self._counts, np.int32, size),
-            np.fromiter(self._counts.values(), np.int32, size),
+            np.fromiter(counts, np.int32, size),
+            np.fromiter(counts.values(), np.int32, size),
             biases,
             tuple(pending_cells),
             settings.presence_penalty,

@@ -2,14 +2,16 @@
 
 import itertools
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from shaderlm.engine.cache import Cache, Copies
 from shaderlm.engine.pages import pages_for
 from shaderlm.engine.requests import Finish, Prefill, Token
 from shaderlm.engine.sequence import Sequence
+from shaderlm.engine.speculation import Speculator
 from shaderlm.engine.stats import EngineStats
 from shaderlm.errors import DeviceError, RequestError
+from shaderlm.graph.builder import Graph
 from shaderlm.graph.step import (
     CELLS,
     MAX_OUTPUTS,
@@ -29,27 +31,32 @@ class Plan:
 
     interruptible: bool  # half a step would ruin recurrent state, and with it the finished part of a prompt
     copies: Copies = field(default_factory=Copies)
+    for_drafter: Step | None = None  # runs before the step
     sequences: list[Sequence] = field(default_factory=list)
     segments: list[Segment] = field(default_factory=list)
     draws: list[Draw] = field(default_factory=list)
+    graph: Graph | None = None
+    only_decodes: bool = True
 
     @property
     def step(self) -> Step:
-        return Step(self.segments, self.draws)
+        return Step(self.segments, self.draws, self.graph)
 
     def abandoned(self) -> bool:
         return self.interruptible and all(sequence.ended for sequence in self.sequences)
 
 
 class Scheduler:
-    def __init__(self, cache: Cache, step_tokens: int, stats: EngineStats) -> None:
+    def __init__(self, cache: Cache, speculator: Speculator, step_tokens: int, stats: EngineStats) -> None:
         self.cache = cache
         self.pool = cache.pages
+        self.speculator = speculator
         self.waiting: deque[Sequence] = deque()
         self.running: list[Sequence] = []  # oldest first; an ended one stays until its last step is back
         self.step_tokens = step_tokens
         self._stats = stats
         self._cells = itertools.cycle(range(CELLS))
+        self._scored_last = False
 
     def add(self, sequence: Sequence) -> None:
         self.waiting.append(sequence)
@@ -59,9 +66,9 @@ class Scheduler:
         if sequence.ended:
             return
         sequence.ended = True
-        if sequence not in self.running:
+        if sequence in self.waiting:
             self.waiting.remove(sequence)
-        elif not sequence.steps_in_flight:
+        elif sequence in self.running and not sequence.steps_in_flight:
             self._evict(sequence)
         if outcome is not None:
             sequence.emit(outcome)
@@ -70,23 +77,27 @@ class Scheduler:
         """The pages and states that the device must have before the next plan."""
         return self.cache.wanted(self.running, list(self.waiting) if len(self.running) < MAX_OUTPUTS else [])
 
+    def plan_drafts(self) -> list[Step]:
+        """Comes before each plan. The results of these steps go to the speculator first."""
+        return self.speculator.prepare(self.running, self.cache, self._cells)
+
     def plan(self) -> Plan:
-        """The next step, which is empty when nothing can run before a step in flight is back."""
+        """The next step, which is empty when nothing should run before a step in flight is back."""
         plan = Plan(interruptible=not self.cache.recurrent)
         for sequence in self.running:
             self.cache.keep_checkpoint(sequence, plan.copies)
         if self._extend_tables():
             self._admit(plan)
-        ready = sorted((sequence for sequence in self.running if self._can_run(sequence)), key=lambda s: s.ready)
-        budget = self.step_tokens
-        # Shortest first, each with an equal share of what is left: no one waits behind a long prompt.
-        for index, sequence in enumerate(ready):
-            count = min(self.cache.longest_chunk(sequence), max(1, budget // (len(ready) - index)))
-            budget -= count
-            try:
-                self._schedule(plan, sequence, count)
-            except Exception as error:  # noqa: BLE001 - a failing constraint must harm no other request
-                self.end(sequence, error)
+        # Going on without a blocked sequence would split the batch into two that take turns for good.
+        if any(sequence.is_blocked for sequence in self.running):
+            return plan
+        ready = [sequence for sequence in self.running if self._can_run(sequence)]
+        scoring = [sequence for sequence in ready if sequence.importance is not None]
+        self._scored_last = bool(scoring) and (ready == scoring or not self._scored_last)
+        if self._scored_last:
+            self._plan_scoring(plan, scoring[0])
+        else:
+            self._plan_batch(plan, [sequence for sequence in ready if sequence.importance is None])
         return plan
 
     def complete(self, plan: Plan, results: list[Drawn] | None) -> None:
@@ -94,7 +105,7 @@ class Scheduler:
         drawn = iter(results or ())
         for sequence, segment in zip(plan.sequences, plan.segments, strict=True):
             if results is not None:
-                self._take(sequence, segment, next(drawn) if segment.outputs else None)
+                self._take(sequence, segment, list(itertools.islice(drawn, segment.outputs)))
             sequence.steps_in_flight -= 1
             if sequence.ended and not sequence.steps_in_flight:
                 self._evict(sequence)
@@ -105,14 +116,11 @@ class Scheduler:
     def _extend_tables(self) -> bool:
         """Gives each sequence the page for its next token, oldest first. False if pages ran out."""
         for sequence in list(self.running):
-            if not sequence.ready or self._can_run(sequence):
-                continue
-            if not self.pool.available:
+            if sequence.ready and self.cache.extend(sequence, sequence.length) < sequence.length:
                 self._make_room()
-                if self.pool.available and sequence in self.running:
-                    sequence.table.append(self.pool.allocate())
+                if sequence in self.running:
+                    self.cache.extend(sequence, sequence.length)
                 return False
-            sequence.table.append(self.pool.allocate())
         return True
 
     def _make_room(self) -> None:
@@ -147,26 +155,49 @@ class Scheduler:
                 self._stats.cached_tokens += sequence.cached
                 sequence.emit(Prefill(sequence.cached, sequence.prompt_length, sequence.cached))
 
-    def _schedule(self, plan: Plan, sequence: Sequence, count: int) -> None:
-        draws = sequence.scheduled + count == sequence.length < sequence.max_length
-        pages = [page.index for page in sequence.table[: pages_for(sequence.scheduled + count)]]
-        state = sequence.state.index if sequence.state else 0
-        segment = Segment(sequence.next_tokens(count), sequence.scheduled, pages, int(draws), state)
-        if draws:
-            plan.draws.append(sequence.sampler.draw(next(self._cells), sequence.pending_cells))
-            sequence.pending_cells.append(plan.draws[-1].cell)
+    def _plan_batch(self, plan: Plan, ready: list[Sequence]) -> None:
+        budget, spare_outputs = self.step_tokens, MAX_OUTPUTS - len(ready)
+        # Shortest first, each with an equal share of what is left: no one waits behind a long prompt.
+        for index, sequence in enumerate(sorted(ready, key=lambda sequence: sequence.ready)):
+            decodes = sequence.is_decoding
+            count = self.cache.chunk(sequence, sequence.ready if decodes else max(1, budget // (len(ready) - index)))
+            budget -= count
+            plan.only_decodes &= decodes
+            try:
+                spare_outputs -= self._schedule(plan, sequence, count, sequence.draft[:spare_outputs])
+            except Exception as error:  # noqa: BLE001 - a failing constraint must harm no other request
+                self.end(sequence, error)
+        plan.for_drafter = self.speculator.shown_to_drafter(plan.sequences, plan.segments)
+
+    def _plan_scoring(self, plan: Plan, sequence: Sequence) -> None:
+        """The draft model reads the prompt; its last token and those that it draws then score it, one at a time."""
+        drafter = self.speculator.drafter
+        assert drafter is not None
+        reads = sequence.ready > 1
+        plan.graph, plan.only_decodes = drafter.graph if reads else drafter.scoring, False
+        self._schedule(plan, sequence, self.cache.chunk(sequence, min(self.step_tokens, sequence.ready - reads)), [])
+
+    def _schedule(self, plan: Plan, sequence: Sequence, count: int, draft: list[int]) -> int:
+        """Returns how many of the draft's tokens the step verifies."""
+        draws: list[Draw] = []
+        if sequence.scheduled + count == sequence.length < sequence.max_length:
+            draws = sequence.sampler.draws(self._cells, sequence.pending_cells, draft)
+            sequence.caught_up = True
+        draft = draft[: max(len(draws) - 1, 0)]
+        segment = sequence.segment(sequence.next_tokens(count) + draft, sequence.scheduled)
         plan.sequences.append(sequence)
-        plan.segments.append(segment)
+        plan.segments.append(replace(segment, outputs=len(draws), tentative=len(draft)))
+        plan.draws += draws
+        sequence.pending_cells += [draw.cell for draw in draws[:1]]
         sequence.scheduled += count
         sequence.steps_in_flight += 1
-        if sequence.state:
-            sequence.state.written = max(sequence.state.written, sequence.scheduled)
+        return len(draft)
 
-    def _take(self, sequence: Sequence, segment: Segment, drawn: Drawn | None) -> None:
-        if drawn is not None and drawn.token == NOT_A_NUMBER:
+    def _take(self, sequence: Sequence, segment: Segment, results: list[Drawn]) -> None:
+        if any(drawn.token == NOT_A_NUMBER for drawn in results):
             self.end(sequence, DeviceError("The model's output is not a number; its file may be damaged."))
             return
-        end = segment.start + len(segment.tokens)
+        end = segment.start + len(segment.tokens) - segment.tentative
         # A step that ran ahead of the sequence's end is rolled back by leaving it out.
         if segment.start == sequence.computed and end <= len(sequence.tokens):
             self.cache.commit(sequence, end)
@@ -174,18 +205,45 @@ class Scheduler:
             return
         if end <= sequence.prompt_length == len(sequence.tokens):
             sequence.emit(Prefill(end, sequence.prompt_length, sequence.cached or 0))
-        if drawn is not None:
-            self._append(sequence, drawn)
+        if results:
+            sequence.pending_cells.popleft()
+            accepted = self._verify(sequence, list(segment.tokens[end - segment.start :]), results)
+            # Rejected tokens are simply overwritten. Recurrent state stopped before the draft, and catches up later.
+            if accepted and not self.cache.recurrent:
+                sequence.scheduled += accepted
+                self.cache.commit(sequence, end + accepted)
         elif end == sequence.max_length:
             self.end(sequence, sequence.at_max_length)
+
+    def _verify(self, sequence: Sequence, draft: list[int], results: list[Drawn]) -> int:
+        """Appends the tokens that agree with the draft and the one after, and returns how many agreed."""
+        by_drafter, accepted = sequence.drafter_tokens > 0, 0
+        sequence.drafted += len(draft)
+        self._stats.drafted_tokens += len(draft)
+        sequence.draft, sequence.drafter_tokens = [], 0
+        for drawn, guess in itertools.zip_longest(results, draft):
+            agrees = drawn.token == guess
+            if by_drafter and guess is not None:
+                sequence.drafter_acceptance.observe(agrees)
+            elif guess is None and not draft:
+                sequence.drafter_acceptance.fade()  # so that a drafter that was dropped is tried again
+            accepted += agrees
+            sequence.accepted += agrees
+            self._stats.accepted_tokens += agrees
+            self._append(sequence, drawn)
+            if sequence.ended or not agrees:
+                break
+        return accepted
 
     def _append(self, sequence: Sequence, drawn: Drawn) -> None:
         if drawn.token == NOTHING_ALLOWED:
             self.end(sequence, RequestError("The model has no token that continues the required format."))
             return
-        sequence.pending_cells.popleft()
-        sequence.tokens.append(drawn.token)
-        self._stats.generated_tokens += 1
+        sequence.append(drawn.token)
+        if sequence.importance is None:
+            self._stats.generated_tokens += 1
+        elif drawn.importance is not None:
+            sequence.importance.append(drawn.importance)
         sequence.emit(Token(drawn.token, drawn.logprob, drawn.top))
         try:
             sequence.sampler.accept(drawn.token)
@@ -199,3 +257,4 @@ class Scheduler:
     def _evict(self, sequence: Sequence) -> None:
         self.cache.release(sequence)
         self.running.remove(sequence)
+        sequence.draft, sequence.drafter_tokens, sequence.caught_up = [], 0, False

@@ -1,15 +1,24 @@
 """One request's state in the scheduler."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from collections.abc import Sequence as Items
+from functools import cached_property
 
-from shaderlm.engine.pages import Page
-from shaderlm.engine.requests import Finish, GenerationRequest, TokenEvent
+import numpy as np
+from numpy.typing import NDArray
+
+from shaderlm.engine.guesses import Acceptance, Lookup
+from shaderlm.engine.pages import Page, pages_for
+from shaderlm.engine.requests import Finish, GenerationRequest, Media, TokenEvent
 from shaderlm.engine.sampling import Sampler
 from shaderlm.engine.states import State
-from shaderlm.graph.step import token_in_cell
+from shaderlm.graph.rotary import AXES
+from shaderlm.graph.step import Segment, token_in_cell
 
 Listener = Callable[[TokenEvent | Exception], None]
+Positions = NDArray[np.int64]
+FIRST_MEDIA_KEY = 1 << 32
 
 
 class Sequence:
@@ -17,18 +26,34 @@ class Sequence:
         self.request = request
         self.emit = listener
         self.sampler = Sampler(request)
-        self.tokens = list(request.prompt)
+        self.tokens = list(request.prompt)  # as the cache knows them: media are numbers made from their content
+        for media in request.media:
+            first = FIRST_MEDIA_KEY + int.from_bytes(media.key)
+            self.tokens[media.start : media.start + media.length] = range(first, first + media.length)
         self.prompt_length = len(self.tokens)
+        self.embeddings: Mapping[int, NDArray[np.float32]] = {}  # of its media, by their start
+        self.positions = _positions(request)  # of the prompt's tokens, unless they simply count
         self.pending_cells: deque[int] = deque()  # hold the tokens that follow `tokens`, drawn but not yet read
+
         self.table: list[Page] = []
         self.state: State | None = None
         forks = (self.prompt_length - 1,) if request.forks is None else request.forks
         self.forks = sorted({fork for fork in forks if 0 < fork < self.prompt_length})
         self.checkpointed = 0  # forks up to here are dealt with
+        self.reusable = self.shareable = context_size  # the most tokens to take from the cache, and to leave there
         self.scheduled = 0  # tokens whose keys and values are computed or on their way
         self.computed = 0
+        self.caught_up = False  # it has drawn a token since it was last admitted
         self.cached: int | None = None  # prompt tokens found in the cache, once admitted
         self.steps_in_flight = 0
+
+        self.draft: list[int] = []  # for the next step to verify
+        self.awaits_token = False  # a draft needs it, so no step runs ahead
+        self.drafter_tokens = 0  # how many of the draft's the drafter drew
+        self.drafter_acceptance = Acceptance()
+        self.drafted = self.accepted = 0
+        self.importance: list[NDArray[np.float32]] | None = None  # set if only the draft model reads it, to score it
+
         self.ended = False
         wanted = None if request.max_tokens is None else self.prompt_length + request.max_tokens
         if wanted is not None and wanted <= context_size:
@@ -36,22 +61,87 @@ class Sequence:
         else:
             self.max_length, self.at_max_length = context_size, Finish("context_full")
 
+    @cached_property
+    def lookup(self) -> Lookup:
+        return Lookup(self.tokens)
+
     @property
     def length(self) -> int:
         return len(self.tokens) + len(self.pending_cells)
 
     @property
+    def is_blocked(self) -> bool:
+        """Whether it has more to do, but not before the host has seen its last token."""
+        needs_token = self.awaits_token or not self.sampler.runs_ahead
+        return bool(self.pending_cells) and needs_token and not self.ended and self.length < self.max_length
+
+    @property
     def ready(self) -> int:
         """How many tokens a step could take now."""
-        if self.ended or (self.pending_cells and (self.length >= self.max_length or not self.sampler.runs_ahead)):
+        if self.ended or self.is_blocked or (self.pending_cells and self.length >= self.max_length):
             return 0
         return self.length - self.scheduled
+
+    @property
+    def is_decoding(self) -> bool:
+        return self.caught_up and not self.ended and self.importance is None
 
     @property
     def next_fork(self) -> int | None:
         return next((fork for fork in self.forks if fork > self.checkpointed), None)
 
+    def append(self, token: int) -> None:
+        if "lookup" in vars(self):
+            self.lookup.append(token)
+        self.tokens.append(token)
+
     def next_tokens(self, count: int) -> list[int]:
         if self.pending_cells:
             return [token_in_cell(self.pending_cells[-1])]
-        return self.tokens[self.scheduled : self.scheduled + count]
+        tokens = enumerate(self.tokens[self.scheduled : self.scheduled + count], self.scheduled)
+        return [token if token < FIRST_MEDIA_KEY else self.request.prompt[index] for index, token in tokens]
+
+    def whole_media_from(self, position: int) -> Media | None:
+        """The next of those whose tokens see each other, even if `position` is inside it."""
+        later = (media for media in self.request.media if media.start + media.length > position)
+        return next((media for media in later if not media.causal), None)
+
+    def segment(self, tokens: Items[int], start: int) -> Segment:
+        """For a step that is certain to run."""
+        end, state = start + len(tokens), self.state
+        if state is not None:
+            state.written = max(state.written, end)
+        rows = {
+            max(first - start, 0): embeddings[max(start - first, 0) : end - first]
+            for first, embeddings in self.embeddings.items()
+            if start < first + len(embeddings) and first < end
+        }
+        whole = self.whole_media_from(start)
+        return Segment(
+            tokens,
+            start,
+            [page.index for page in self.table[: pages_for(end)]],
+            outputs=0,
+            state=state.index if state else 0,
+            positions=None if self.positions is None else _continued(self.positions, start, end),
+            causal=whole is None or start < whole.start,
+            rows=rows,
+        )
+
+
+def counting(start: int, end: int) -> Positions:
+    return np.arange(start, end, dtype=np.int64)[:, None].repeat(AXES, axis=1)
+
+
+def _continued(positions: Positions, start: int, end: int) -> Positions:
+    shift = int(positions.max(initial=-1)) + 1 - len(positions)
+    return np.concatenate([positions[start:end], counting(max(start, len(positions)), end) + shift])
+
+
+def _positions(request: GenerationRequest) -> Positions | None:
+    positions = counting(0, 0)
+    for media in request.media:
+        if media.positions is not None:
+            positions = _continued(positions, 0, media.start)
+            positions = np.concatenate([positions, positions.max(initial=-1) + 1 + media.positions])
+    return positions if len(positions) else None

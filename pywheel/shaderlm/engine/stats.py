@@ -10,6 +10,8 @@ class EngineStats:
     prompt_tokens: int = 0
     cached_tokens: int = 0  # the part of `prompt_tokens` that the prefix cache held
     generated_tokens: int = 0
+    drafted_tokens: int = 0
+    accepted_tokens: int = 0  # the part of `drafted_tokens` that the model agreed with
     preemptions: int = 0
     device_restarts: int = 0
     # Gauges

@@ -38,6 +38,19 @@ class Graph:
     def rotaries(self) -> tuple[Rotary, ...]:
         return tuple(dict.fromkeys(node.op.rotary for node in self.body if isinstance(node.op, ops.Rope)))
 
+    @cached_property
+    def scores_keys(self) -> bool:
+        return any(isinstance(node.op, ops.Importance) for node in self.body)
+
+    def scoring_keys(self) -> "Graph":
+        """The same graph, which also reports how much its full attention layers look at each key."""
+        body: list[Node] = []
+        for node in self.body:
+            if isinstance(node.op, ops.Attention) and is_paged(node.op.cache):
+                body.append(Node(ops.Importance(node.op.cache, node.op.scale), node.inputs, node.width))
+            body.append(node)
+        return Graph(tuple(body), self.head)
+
     def _all_ops(self) -> Iterator[ops.Op]:
         return (node.op for graph in (self, *self.companions) for node in graph.body + graph.head)
 
@@ -91,14 +104,17 @@ class GraphBuilder:
     def embed(self, table: TensorInfo) -> Node:
         return self._add(ops.Embed(table), table.shape[-1])
 
+    def given(self, width: int, otherwise: Node | None = None) -> Node:
+        return self._add(ops.Given(), width, *filter(None, [otherwise]))
+
     def vector(self, tensor: TensorInfo) -> Node:
         return self._add(ops.Vector(tensor), tensor.shape[-1])
 
     def linear(self, x: Node, weight: TensorInfo) -> Node:
         return self._add(ops.Linear(weight), weight.rows, x)
 
-    def rms_norm(self, x: Node, epsilon: float, group: int | None = None) -> Node:
-        return self._add(ops.RmsNorm(epsilon, group or x.width), x.width, x)
+    def rms_norm(self, x: Node, epsilon: float, group: int | None = None, *, centered: bool = False) -> Node:
+        return self._add(ops.RmsNorm(epsilon, group or x.width, centered), x.width, x)
 
     def add(self, x: Node, y: Node) -> Node:
         return self._add(ops.Add(), max(x.width, y.width), x, y)
@@ -124,9 +140,13 @@ class GraphBuilder:
     def rope(self, x: Node, rotary: Rotary) -> Node:
         return self._add(ops.Rope(rotary), x.width, x)
 
-    def store(self, cache: KeyValueCache, keys: Node, values: Node) -> None:
+    def store(self, cache: KeyValueCache, keys: Node, values: Node | None) -> None:
         self._add(ops.Store(cache, "keys"), cache.width, keys)
-        self._add(ops.Store(cache, "values"), cache.width, values)
+        if values is not None:
+            self._add(ops.Store(cache, "values"), cache.width, values)
+
+    def recall(self, cache: KeyValueCache) -> Node:
+        return self._add(ops.Recall(cache), cache.width)
 
     def attention(self, queries: Node, cache: KeyValueCache, scale: float, sinks: TensorInfo | None = None) -> Node:
         return self._add(ops.Attention(cache, scale, sinks), queries.width, queries)

@@ -19,6 +19,7 @@ class KeyValueCache:
     heads: int
     head_size: int
     window: int | None = None  # how many tokens a query sees, itself included
+    first_key: int = 0  # no query sees the tokens before it
 
     @property
     def width(self) -> int:

@@ -79,7 +79,7 @@ Group = Projection | RowPass | Single
 
 def results_of(group: Group) -> list[Node]:
     roots = [group.node] if isinstance(group, Single) else [branch.root for branch in group.branches]
-    return [root for root in roots if not isinstance(root.op, ops.Store)]
+    return [root for root in roots if not isinstance(root.op, ops.Effect)]
 
 
 def fuse(nodes: Sequence[Node], result: Node, rules: FusionRules) -> list[Group]:
@@ -106,7 +106,7 @@ class _Fuser:
         """One group for each value that must be in memory, found from the end."""
         needed, groups = {self._result}, []
         for node in reversed(self._nodes):
-            if node in needed or isinstance(node.op, ops.Store):
+            if node in needed or isinstance(node.op, ops.Effect):
                 groups.append(self._group(node))
                 needed.update(groups[-1].reads)
         return groups[::-1]
@@ -126,8 +126,12 @@ class _Fuser:
         assert x is not None
         if self._rules.fold_norms and isinstance(x.op, ops.Multiply) and self._only_products_read(x):
             normed, weight = x.inputs
-            whole_rows = isinstance(normed.op, ops.RmsNorm) and normed.op.group == weight.width == x.width
-            if whole_rows and isinstance(normed.op, ops.RmsNorm) and isinstance(weight.op, ops.Vector):
+            if (
+                isinstance(normed.op, ops.RmsNorm)
+                and isinstance(weight.op, ops.Vector)
+                and normed.op.group == weight.width == x.width
+                and not normed.op.centered
+            ):
                 return Projection(normed.inputs[0], normed.op, weight.op, [branch], route)
         return Projection(x, None, None, [branch], route)
 

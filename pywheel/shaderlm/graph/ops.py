@@ -16,6 +16,11 @@ class Embed:
 
 
 @dataclass(frozen=True)
+class Given:
+    """The rows that the step carries, such as a picture's embeddings. A token that has none keeps the input's."""
+
+
+@dataclass(frozen=True)
 class Vector:
     """A norm weight or a bias: the same for every token, and repeated to the width of what it meets."""
 
@@ -33,6 +38,7 @@ class RmsNorm:
 
     epsilon: float
     group: int
+    centered: bool = False  # subtract the mean first, as a layer norm does
 
 
 @dataclass(frozen=True)
@@ -68,12 +74,12 @@ class Columns:
     start: int
 
 
-ActivationKind = Literal["silu", "gelu", "sigmoid", "tanh", "softplus"]
+ActivationKind = Literal["silu", "gelu", "gelu_erf", "sigmoid", "tanh", "softplus"]
 
 
 @dataclass(frozen=True)
 class Activation:
-    kind: ActivationKind  # GELU is the tanh approximation
+    kind: ActivationKind  # "gelu" is the tanh approximation
 
 
 @dataclass(frozen=True)
@@ -102,6 +108,21 @@ class Attention:
     cache: KeyValueCache
     scale: float
     sinks: TensorInfo | None = None  # for each head, one more score, which has no value
+
+
+@dataclass(frozen=True)
+class Recall:
+    """The keys that the sequence's previous token stored, as one row; zeros for its first token."""
+
+    cache: KeyValueCache
+
+
+@dataclass(frozen=True)
+class Importance:
+    """For a step of one token: raises each key's importance to the largest attention that a head gives it."""
+
+    cache: KeyValueCache
+    scale: float
 
 
 @dataclass(frozen=True)
@@ -159,7 +180,8 @@ class OutputRows:
 Elementwise = Add | Multiply | Scale | Shift | Clamp | Activation
 Product = Linear | ExpertLinear
 Gather = Columns | Mix  # these read other columns than they write
-Standalone = Embed | Attention | Route | CausalConv | DeltaRule | OutputRows
+Effect = Store | Importance  # these have no value
+Standalone = Embed | Given | Attention | Recall | Importance | Route | CausalConv | DeltaRule | OutputRows
 Op = Vector | RmsNorm | Rope | Store | Elementwise | Product | Gather | Standalone
 
 

@@ -1,7 +1,7 @@
 """The ragged step: tokens of several sequences, end to end, and the tokens to draw from their outputs."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,6 +38,7 @@ class Segment:
     tentative: int = 0  # how many of the last tokens leave recurrent state as it is, since they may be taken back
     positions: NDArray[np.int64] | None = None  # tokens x axes, for rotations; by default they count on from `start`
     causal: bool = True  # or else each token also sees the rest of the segment
+    rows: Mapping[int, NDArray[np.float32]] = field(default_factory=dict)  # for `Given`, by their first token
 
     def rotary_positions(self) -> NDArray[np.int64]:
         if self.positions is not None:
@@ -78,6 +79,7 @@ class Drawn:
     token: int  # or NOT_A_NUMBER or NOTHING_ALLOWED
     logprob: float | None = None
     top: tuple[tuple[int, float], ...] = ()
+    importance: NDArray[np.float32] | None = None  # of each token of the sequence, from a graph that scores keys
 
 
 @dataclass(frozen=True)

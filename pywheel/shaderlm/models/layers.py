@@ -19,6 +19,8 @@ class Use:
 
     context: int | None = None  # tokens, if not its own
     name: str = ""  # tells its caches from those of another model on the device
+    drafts: bool = False  # with its multi-token-prediction head, if it has one, as a companion
+    media: bool = False  # steps may carry embeddings in place of tokens
 
 
 class Layers:
@@ -35,7 +37,8 @@ class Layers:
 
     def embed(self, scale: float = 1.0) -> Node:
         x = self.graph.embed(self.embeddings)
-        return x if scale == 1 else self.graph.scale(x, scale)
+        x = x if scale == 1 else self.graph.scale(x, scale)
+        return self.graph.given(self.width, x) if self.use.media else x
 
     def vector(self, name: str, width: int) -> Node:
         return self.graph.vector(self.checkpoint.tensor(name, width))
@@ -72,7 +75,8 @@ class Layers:
             raise self.checkpoint.error(f"the head size {size} is not a multiple of 4")
         if window and window >= self.checkpoint.count("context_length"):
             window = None
-        return KeyValueCache(f"{self.use.name}blk.{layer}", heads, size, window or None)
+        first_key = int(layer >= self.count)  # a prediction head has no hidden state to go with the first token
+        return KeyValueCache(f"{self.use.name}blk.{layer}", heads, size, window or None, first_key)
 
     def projections(self, x: Node, layer: int, cache: KeyValueCache, *, head_norms: bool = False) -> list[Node]:
         """Queries, keys and values."""

@@ -7,6 +7,7 @@ from shaderlm.graph.ops import Node
 from shaderlm.graph.rotary import AXES, Rotary
 from shaderlm.models.experts import experts, route
 from shaderlm.models.layers import Layers
+from shaderlm.models.prediction_head import PredictionHead
 
 
 class Qwen35:
@@ -72,4 +73,13 @@ def _interleaved_rotary(layers: Layers) -> Rotary:
 
 def qwen35(layers: Layers) -> Graph:
     model = Qwen35(layers)
-    return layers.decoder(model.mixer, model.feed_forward)
+    x = layers.stack(model.mixer, model.feed_forward)
+    if not (layers.use.drafts and layers.checkpoint.has(f"blk.{layers.count}.nextn.eh_proj.weight")):
+        return layers.ending_in_logits(x)
+    head = PredictionHead(layers)
+    # The main graph keeps the head's cache up to date, which takes only its keys and values.
+    head.remember(x, "output_norm")
+    keys, values = model.keys_and_values(layers.norm(head.input(), f"blk.{layers.count}.attn_norm"), layers.count)
+    layers.graph.store(layers.cache(layers.count), layers.graph.rope(keys, model.rotary), values)
+    main = layers.ending_in_logits(x)
+    return replace(main, companions=(head.drafting(model.attention, model.feed_forward),))

@@ -39,10 +39,23 @@ class LayerCache:
         self._slots[slots, int(part == "values")] = rounded.reshape(len(rows), *self._slots.shape[2:])
         return rows
 
+    def recall(self, segment: Segment) -> Floats:
+        positions = segment.start - 1 + np.arange(len(segment.tokens))
+        keys = self._slots[slots_of(self._shape, segment, np.maximum(positions, 0)), 0].reshape(len(positions), -1)
+        return np.where(positions[:, None] < 0, np.float32(0), keys)
+
     def attend(self, segment: Segment, queries: Floats, scale: float, sinks: Floats | None) -> Floats:
+        weights, values = self._weights(segment, queries, scale, sinks)
+        return (weights @ values).transpose(2, 0, 1, 3).reshape(len(queries), -1)
+
+    def importance(self, segment: Segment, queries: Floats, scale: float) -> Floats:
+        return np.asarray(self._weights(segment, queries, scale, None)[0].max(axis=(0, 1, 2)))
+
+    def _weights(self, segment: Segment, queries: Floats, scale: float, sinks: Floats | None) -> tuple[Floats, Floats]:
+        """By cache head, head in its group, query and key; and the values that go with them."""
         count, shape = len(queries), self._shape
         end = segment.start + count
-        positions = np.arange(max(segment.start + 1 - (shape.window or end), 0), end)
+        positions = np.arange(max(segment.start + 1 - (shape.window or end), shape.first_key), end)
         keys, values = self._slots[slots_of(shape, segment, positions)].transpose(1, 2, 0, 3)[:, :, None]
         grouped = queries.reshape(count, shape.heads, -1, shape.head_size).transpose(1, 2, 0, 3)
         scores = grouped @ keys.swapaxes(2, 3) * np.float32(scale)
@@ -54,4 +67,4 @@ class LayerCache:
         total = weights.sum(axis=-1, keepdims=True)
         if sinks is not None:
             total += np.exp(sinks.reshape(shape.heads, -1, 1, 1) - top)
-        return np.asarray((weights @ values / total).transpose(2, 0, 1, 3).reshape(count, -1), np.float32)
+        return weights / total, values

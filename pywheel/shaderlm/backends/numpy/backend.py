@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from typing import assert_never
 
 import numpy as np
@@ -19,7 +20,7 @@ from shaderlm.graph import ops
 from shaderlm.graph.builder import Graph
 from shaderlm.graph.caches import PAGE_TOKENS, Cache, CacheType, KeyValueCache, RecurrentState
 from shaderlm.graph.rotary import Rotary, RotaryAngles, load_angles
-from shaderlm.graph.step import CELLS, Drawn, Step
+from shaderlm.graph.step import CELLS, Drawn, Segment, Step
 from shaderlm.progress import OnProgress, Progress, ignore_progress
 from shaderlm.weights.formats import read_floats
 from shaderlm.weights.model_file import TensorInfo
@@ -38,13 +39,21 @@ class _Batch:
         self.tokens[waiting] = np.maximum(cells[~self.tokens[waiting]], 0)
         self.positions = np.concatenate([segment.rotary_positions() for segment in step.segments])
         self.output_rows = step.output_rows()
-        self._segments = step.segments
+        self.importance: list[Floats] = []
+        self.segments = step.segments
         self._boundaries = np.cumsum([len(segment.tokens) for segment in step.segments])[:-1]
 
     def by_segment(self, function: Callable[..., Floats], inputs: list[Floats]) -> Floats:
         """Calls the function with each segment and its rows of the inputs."""
         pieces = (np.split(rows, self._boundaries) for rows in inputs)
-        return np.concatenate([function(*arguments) for arguments in zip(self._segments, *pieces, strict=True)])
+        return np.concatenate([function(*arguments) for arguments in zip(self.segments, *pieces, strict=True)])
+
+
+def _with_given_rows(segment: Segment, x: Floats) -> Floats:
+    x = x.copy()
+    for first, rows in segment.rows.items():
+        x[first : first + len(rows)] = rows
+    return x
 
 
 def _unit_floats(cache: Cache) -> int:
@@ -64,7 +73,7 @@ class NumpyBackend:
         nodes = (node for member in (graph, *graph.companions) for node in member.body + member.head)
         self._last_reader = {source: node for node in nodes for source in node.inputs}
         self._cells = np.zeros(CELLS, np.int32)
-        self._outputs = np.zeros((0, graph.output.width), np.float32)
+        self._outputs = self._hidden = np.zeros((0, graph.output.width), np.float32)
 
     async def load(self, on_progress: OnProgress = ignore_progress) -> "NumpyBackend":
         tensors, weights = self._graph.matrices + self._graph.vectors, self._weights
@@ -114,7 +123,7 @@ class NumpyBackend:
             with np.errstate(all="ignore"):  # the sampler reports logits that are not finite
                 values[node] = self._evaluate(node, [values[source] for source in node.inputs], batch)
             for source in node.inputs:
-                if self._last_reader[source] is node:
+                if self._last_reader[source] is node and source is not graph.hidden:
                     values.pop(source, None)
             if time.monotonic() - paused > SECONDS_BETWEEN_PAUSES:
                 await asyncio.sleep(0)
@@ -122,12 +131,18 @@ class NumpyBackend:
                     return None
                 paused = time.monotonic()
         self._outputs = values.get(graph.output, self._outputs[:0])
+        self._hidden = values[graph.hidden]
         drawn = [draw_token(self._outputs[row], draw, self._cells) for row, draw in enumerate(step.draws)]
         self._cells[[draw.cell for draw in step.draws]] = [result.token for result in drawn]
+        if batch.importance:
+            drawn = [replace(result, importance=np.max(batch.importance, axis=0)) for result in drawn]
         return asyncio.ensure_future(asyncio.sleep(0, drawn))  # lets others run between steps
 
     async def read_outputs(self, rows: int) -> Floats:
         return self._outputs[:rows]
+
+    async def read_hidden(self, rows: int) -> Floats:
+        return self._hidden[:rows]
 
     def close(self) -> None:
         self._weights.clear()
@@ -144,12 +159,17 @@ class NumpyBackend:
         match op := node.op:
             case ops.Embed():
                 return self._weights[op.table].take(batch.tokens, axis=0, mode="clip")  # a draft model may know fewer
+            case ops.Given():
+                return batch.by_segment(
+                    _with_given_rows, inputs or [np.zeros((len(batch.tokens), node.width), np.float32)]
+                )
             case ops.Vector():
                 return self._weights[op.tensor]
             case ops.Linear():
                 return x @ self._weights[op.weight].T
             case ops.RmsNorm():
                 groups = x.reshape(len(x), -1, op.group)
+                groups = groups - groups.mean(axis=-1, keepdims=True) if op.centered else groups
                 mean_square = np.square(groups).mean(axis=-1, keepdims=True)
                 return np.asarray(groups / np.sqrt(mean_square + np.float32(op.epsilon))).reshape(x.shape)
             case ops.Add() | ops.Multiply():
@@ -175,6 +195,11 @@ class NumpyBackend:
             case ops.Attention():
                 layer, sinks = self._layer(op.cache), self._optional(op.sinks)
                 return batch.by_segment(lambda part, rows: layer.attend(part, rows, op.scale, sinks), inputs)
+            case ops.Recall():
+                return batch.by_segment(self._layer(op.cache).recall, [])
+            case ops.Importance():
+                batch.importance.append(self._layer(op.cache).importance(batch.segments[0], x, op.scale))
+                return x
             case ops.Route():
                 return route(op, x, self._optional(op.bias), self._optional(op.gains))
             case ops.ExpertLinear():

@@ -25,11 +25,20 @@ class CacheLayout:
     head_words: int
     window: int | None
     ring: int
+    first_key: int
 
 
 def _layout(cache: KeyValueCache, context: Context) -> CacheLayout:
-    kind = context.cache_type
-    return CacheLayout(kind, cache.heads, cache.head_size // 4, head_words(cache, kind), cache.window, cache.ring or 0)
+    kind, ring = context.cache_type, cache.ring or 0
+    return CacheLayout(
+        kind, cache.heads, cache.head_size // 4, head_words(cache, kind), cache.window, ring, cache.first_key
+    )
+
+
+def _reading(cache: KeyValueCache, context: Context) -> LaunchBuilder:
+    builder = context.builder(reads_tokens=True)
+    builder.bind("cache", context.buffers[cache], "read", "vec2u" if context.cache_type == "f16" else "u32")
+    return builder
 
 
 def splits_for(shape: AttentionShape, tokens: int, longest: int) -> int:
@@ -58,9 +67,8 @@ def lower_attention(node: ops.Node, op: ops.Attention, context: Context) -> list
         if op.sinks is not None:
             builder.bind("sinks", context.weights.vectors[op.sinks], "read", "f32")
 
-    builder = context.builder(reads_tokens=True)
+    builder = _reading(op.cache, context)
     builder.bind("queries", context.values[node.inputs[0]], "read", "vec4f")
-    builder.bind("cache", context.buffers[op.cache], "read", "vec2u" if cache.type == "f16" else "u32")
     if splits == 1:
         finishing(builder)
     else:
@@ -89,6 +97,20 @@ def lower_attention(node: ops.Node, op: ops.Attention, context: Context) -> list
         finishing(builder)
         launches.append(builder.launch("attention_merge", ceil_div(node.width, 4 * 64), context.rows, **parameters))
     return launches
+
+
+def lower_recall(node: ops.Node, op: ops.Recall, context: Context) -> Launch:
+    builder = _reading(op.cache, context)
+    builder.bind("output", context.values[node], "write", "vec4f")
+    return builder.launch("recall", ceil_div(node.width, 4 * 64), context.rows, cache=_layout(op.cache, context))
+
+
+def lower_importance(node: ops.Node, op: ops.Importance, context: Context) -> Launch:
+    builder = _reading(op.cache, context)
+    builder.bind("queries", context.values[node.inputs[0]], "read", "vec4f")
+    builder.bind("importance", context.buffers["importance"], "write", "atomic<u32>")
+    heads, cache = node.width // op.cache.head_size, _layout(op.cache, context)
+    return builder.launch("importance", heads, cache=cache, heads=heads, scale=op.scale, threads=context.shapes.threads)
 
 
 def lower_quantized_store(node: ops.Node, op: ops.Store, context: Context) -> Launch:

@@ -4,13 +4,14 @@ import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shaderlm.backends.backend import DeviceInfo, never
 from shaderlm.backends.webgpu.attention import splits_for
-from shaderlm.backends.webgpu.device import Copy, Device, Event
+from shaderlm.backends.webgpu.device import Buffer, Copy, Device, Event
 from shaderlm.backends.webgpu.pace import Pace
 from shaderlm.backends.webgpu.programs import Body, Head, Program, ProgramKey, Programs, Sampler
 from shaderlm.backends.webgpu.shapes import Shapes
@@ -38,7 +39,7 @@ class WebGpuBackend:
         self._weights = weights
         self._unit_bytes = {cache: unit_bytes(cache, cache_type) for cache in graph.caches}
         self._units = dict.fromkeys(graph.caches, 0)
-        self._output_width = graph.output.width
+        self._last_graph = graph
 
     @property
     def step_tokens(self) -> int:
@@ -76,8 +77,12 @@ class WebGpuBackend:
 
     async def prepare(self, step: Step) -> list[Program]:
         """Queues the step's inputs, and returns the programs that compute it."""
-        graph = step.graph or self._graph
-        self._output_width = graph.output.width
+        graph = self._last_graph = step.graph or self._graph
+        if graph.scores_keys:
+            length = step.segments[0].start + 1
+            self.gpu.write(
+                await self.programs.scratch("importance", bucket(4 * length)), 0, np.zeros(length, np.float32)
+            )
         data = pack_step(step, [self._weights.angles[rotary] for rotary in graph.rotaries])
         await self.programs.scratch("step", max(bucket(data.nbytes), 64 << 10))
         programs = await self.programs.get(self._keys(step, graph))
@@ -99,11 +104,19 @@ class WebGpuBackend:
             running = queued
         size = 4 * len(step.draws) * result_words(step)
         event = self.gpu.submit(pieces, self.programs.buffer("results") if size else None, size)
-        return asyncio.ensure_future(self._results(step, event, started))
+        scores = None
+        if self._last_graph.scores_keys:
+            scores = self.gpu.submit(read=self.programs.buffer("importance"), size=4 * (step.segments[0].start + 1))
+        return asyncio.ensure_future(self._results(step, event, scores, started))
 
     async def read_outputs(self, rows: int) -> NDArray[np.float32]:
-        width = self._output_width
-        data = await self.gpu.submit(read=self.programs.buffer("outputs"), size=4 * rows * row_stride(width)).wait()
+        return await self._read(self.programs.buffer("outputs"), rows, self._last_graph.output.width)
+
+    async def read_hidden(self, rows: int) -> NDArray[np.float32]:
+        return await self._read(self.programs.hidden(self._last_graph), rows, self._last_graph.hidden.width)
+
+    async def _read(self, buffer: Buffer, rows: int, width: int) -> NDArray[np.float32]:
+        data = await self.gpu.submit(read=buffer, size=4 * rows * row_stride(width)).wait()
         return np.frombuffer(data, np.float32).reshape(rows, -1)[:, :width]
 
     def close(self) -> None:
@@ -121,7 +134,11 @@ class WebGpuBackend:
             keys.append(Sampler(graph.output.width, bucket(outputs), adjusts, logprobs))
         return keys
 
-    async def _results(self, step: Step, event: Event, started: float) -> list[Drawn]:
+    async def _results(self, step: Step, event: Event, scores: Event | None, started: float) -> list[Drawn]:
         data = await event.wait()
         self.pace.observe(step, started, time.perf_counter())
-        return unpack_results(step, data, (step.graph or self._graph).output.width)
+        results = unpack_results(step, data, (step.graph or self._graph).output.width)
+        if scores is not None:
+            importance = np.frombuffer(await scores.wait(), np.float32)
+            results = [replace(drawn, importance=importance) for drawn in results]
+        return results

@@ -3,14 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from shaderlm.backends.webgpu.attention import lower_attention, lower_quantized_store, partials_bytes
+from shaderlm.backends.webgpu.attention import (
+    lower_attention,
+    lower_importance,
+    lower_quantized_store,
+    lower_recall,
+    partials_bytes,
+)
 from shaderlm.backends.webgpu.context import Context, allocate_numbers
 from shaderlm.backends.webgpu.device import STORAGE_BINDINGS, UNIFORM_BYTES, Buffer, Device, Recording
 from shaderlm.backends.webgpu.experts import lower_route, tiles_bytes
 from shaderlm.backends.webgpu.launch import Launch, LaunchBuilder, ceil_div, compile_launches
 from shaderlm.backends.webgpu.products import lower_embed, lower_projection
 from shaderlm.backends.webgpu.recurrent import lower_causal_conv, lower_delta_rule
-from shaderlm.backends.webgpu.rows import lower_output_rows, lower_row_pass
+from shaderlm.backends.webgpu.rows import lower_given, lower_output_rows, lower_row_pass
 from shaderlm.backends.webgpu.shapes import Matvec, Shapes, role_of
 from shaderlm.backends.webgpu.weights import Weights
 from shaderlm.graph import ops
@@ -67,6 +73,9 @@ class Programs:
     def buffer(self, name: object) -> Buffer:
         return self._buffers[name]
 
+    def hidden(self, graph: Graph) -> Buffer:
+        return self._buffers["body", 0, graph.hidden.width]
+
     def replace(self, name: object, buffer: Buffer) -> None:
         if name in self._buffers:
             self._device.free(self._buffers[name])
@@ -111,7 +120,7 @@ class Programs:
         rules = FusionRules(fold_norms, stores_fuse, self._weights.is_split, STORAGE_BINDINGS, UNIFORM_BYTES // 4)
         groups = fuse(nodes, result, rules)
 
-        values = {} if is_body else {graph.hidden: self._buffers["body", 0, graph.hidden.width]}
+        values = {} if is_body else {graph.hidden: self.hidden(graph)}
         for node, slot in plan_memory(groups, result).items():
             name = ("body" if is_body else "head", slot, node.width) if is_body or slot else "outputs"
             values[node] = await self.scratch(name, 4 * rows * row_stride(node.width))
@@ -162,6 +171,12 @@ def _lower_group(group: Group, context: Context) -> list[Launch]:
             return lower_attention(group.node, op, context)
         case ops.Store():
             return [lower_quantized_store(group.node, op, context)]
+        case ops.Recall():
+            return [lower_recall(group.node, op, context)]
+        case ops.Importance():
+            return [lower_importance(group.node, op, context)]
+        case ops.Given():
+            return [lower_given(group.node, context)]
         case ops.Route():
             return [lower_route(group.node, op, context)]
         case ops.CausalConv():

@@ -1,4 +1,4 @@
-"""Lowers norms, elementwise work and the choice of output rows."""
+"""Lowers norms, elementwise work and the copying of rows."""
 
 from dataclasses import dataclass
 
@@ -20,6 +20,7 @@ class Sweep:
     epilogue: Epilogue
     source: str | None  # the binding that is normed
     epsilon: float
+    centered: bool
     group: int
     groups: int
     lanes: int
@@ -34,13 +35,16 @@ def lower_row_pass(group: RowPass, context: Context) -> Launch:
     sweeps: list[Sweep] = []
     for branch in group.branches:
         source, epsilon, columns, lanes = None, 0.0, 2 if cooperative else 2 * PAIRS_PER_CPU_THREAD, 1
+        centered = False
         if branch.sources and isinstance(norm := branch.sources[0].op, ops.RmsNorm):
             source = bind_value(builder, branch.sources[0].inputs[0], context)
-            epsilon, columns = norm.epsilon, norm.group
+            epsilon, centered, columns = norm.epsilon, norm.centered, norm.group
             if cooperative:
                 lanes = min(threads, 1 << (ceil_div(columns, 2 * PAIRS_PER_LANE) - 1).bit_length())
         groups = ceil_div(branch.root.width, columns)
-        sweeps.append(Sweep(lower_epilogue(builder, branch, context), source, epsilon, columns, groups, lanes))
+        sweeps.append(
+            Sweep(lower_epilogue(builder, branch, context), source, epsilon, centered, columns, groups, lanes)
+        )
     return builder.launch(
         "rows",
         max(ceil_div(context.rows * sweep.groups, threads // sweep.lanes) for sweep in sweeps),
@@ -58,3 +62,11 @@ def lower_output_rows(node: ops.Node, context: Context) -> Launch:
     builder.bind("output", context.values[node], "write", "vec4f")
     quads = row_stride(node.width) // 4
     return builder.launch("output_rows", ceil_div(quads, 64), context.rows, quads=quads)
+
+
+def lower_given(node: ops.Node, context: Context) -> Launch:
+    builder = context.builder(reads_tokens=True)
+    for source in node.inputs:
+        builder.bind("input", context.values[source], "read", "f32")
+    builder.bind("output", context.values[node], "write", "f32")
+    return builder.launch("given", ceil_div(node.width, 64), context.rows, width=node.width)

@@ -10,7 +10,7 @@ from shaderlm.graph.rotary import RotaryAngles
 from shaderlm.graph.step import MAX_STEPS_IN_FLIGHT, PAGE_TOKENS, Draw, Drawn, Step
 
 HEADER_WORDS = 8
-TOKEN_WORDS = 9
+TOKEN_WORDS = 10
 DRAW = np.dtype(
     [
         *((name, "<u4") for name in ("cell", "top_k", "key_low", "key_high")),
@@ -49,10 +49,15 @@ def pack_step(step: Step, tables: Iterable[RotaryAngles]) -> NDArray[np.int32]:
     head = [count, len(outputs), words.add(np.array(outputs, np.int32)), angles_at, draws_at, result_words(step), 0, 0]
     for segment in step.segments:
         table = words.add(np.array(segment.pages, np.int32))
+        given: dict[int, int] = {}
+        for first, rows in segment.rows.items():
+            start = words.add(np.ascontiguousarray(rows, np.float32))
+            given.update(enumerate(range(start, words.end, rows.shape[1]), first))
+        traits = segment.state, segment.tentative, segment.causal
         for index, token in enumerate(segment.tokens):
             page, place = divmod(segment.start + index, PAGE_TOKENS)
             head += (token, segment.pages[page] * PAGE_TOKENS + place, segment.start + index + 1, table)
-            head += (index, len(segment.tokens) - index, segment.state, segment.tentative, segment.causal)
+            head += (index, len(segment.tokens) - index, *traits, given.get(index, 0))
     return np.concatenate([np.array(head, np.int32), *words.pieces])
 
 

@@ -82,6 +82,27 @@ class GrammarMasks:
         alike = self._machine.join(frames)
         return self._by_state.get(alike, lambda: self._build(alike), _array_size)
 
+    def forced(self, state: State, most: int) -> list[int]:
+        """The longest tokens that spell what the state leaves no choice about. The model may spell it otherwise."""
+        tokens: list[int] = []
+        while len(tokens) < most:
+            branch: Branch | None = self._root
+            reached, longest = state, None
+            while branch is not None and (symbol := self._only_symbol(reached)) in branch.edges:
+                ended, branch = branch.edges[symbol]
+                reached = self._machine.after_listed(reached, symbol)
+                longest = (ended[0], reached) if ended else longest
+            if longest is None:
+                break
+            tokens.append(longest[0])
+            state = longest[1]
+        return tokens
+
+    def _only_symbol(self, state: State) -> int:
+        """Negative if there is a choice."""
+        front = self._machine.front(state)
+        return -1 if front.can_end or front.texts or len(front.listed) != 1 else next(iter(front.listed))
+
     def _forget_grammars(self) -> None:
         """States that are in use stay valid: they only stop being found again."""
         self._machine = Machine()
@@ -185,7 +206,7 @@ class GrammarMasks:
 
 
 class GrammarConstraint:
-    """One generation's place in a grammar. To roll back, set `state` to what it was."""
+    """One generation's place in a grammar."""
 
     def __init__(self, masks: GrammarMasks, state: State) -> None:
         self._masks = masks
@@ -196,3 +217,9 @@ class GrammarConstraint:
 
     def advance(self, token: int) -> None:
         self.state = self._masks.after(self.state, token)
+
+    def copy(self) -> "GrammarConstraint":
+        return GrammarConstraint(self._masks, self.state)
+
+    def forced(self, most: int) -> list[int]:
+        return self._masks.forced(self.state, most)

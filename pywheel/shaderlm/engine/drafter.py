@@ -1,0 +1,42 @@
+"""The graph that drafts for a model: a smaller model, or its own multi-token-prediction head."""
+
+from dataclasses import dataclass, replace
+
+from shaderlm.errors import ModelError
+from shaderlm.graph.builder import Graph
+from shaderlm.models.families import Model, describe_model
+from shaderlm.models.layers import Use
+from shaderlm.weights.model_file import ModelFile
+
+RENAMED_TOKENS = 128  # the sizes of one family differ in their spare and special tokens
+
+
+@dataclass(frozen=True)
+class Drafter:
+    graph: Graph
+    vocab: int
+    scoring: Graph | None = None  # only a separate model has one. It must also be shown all that the main one sees.
+
+
+def describe_with_drafter(file: ModelFile, draft: ModelFile | None, use: Use) -> tuple[Model, Drafter | None]:
+    """The drafter's graphs are the companions of the model's, so they share its pages and states."""
+    if draft is None:
+        model = describe_model(file, use)
+        return model, next((Drafter(head, head.output.width) for head in model.graph.companions), None)
+    _check_vocabularies(file, draft)
+    model = describe_model(file, replace(use, drafts=False))
+    graph = describe_model(draft, Use(use.context, name="draft.")).graph
+    scoring = graph.scoring_keys()
+    together = replace(model.graph, companions=(graph, scoring))
+    return replace(model, graph=together), Drafter(graph, graph.output.width, scoring)
+
+
+def _check_vocabularies(file: ModelFile, draft: ModelFile) -> None:
+    ours, theirs = (model.metadata.get("tokenizer.ggml.tokens", []) for model in (file, draft))
+    differing = sum(a != b for a, b in zip(ours, theirs, strict=False))
+    shorter, longer = sorted((len(ours), len(theirs)))
+    if differing > min(RENAMED_TOKENS, shorter // 100) or shorter < 0.9 * longer:
+        raise ModelError(
+            f"{draft.name} cannot draft for {file.name}: their vocabularies, of {len(theirs):,} and {len(ours):,} "
+            f"tokens, differ in {differing + longer - shorter:,} places."
+        )

@@ -1,0 +1,115 @@
+"""A back end made of integers, for testing the scheduler with no device.
+
+A cache slot holds a hash of the tokens up to its own, and a draw depends on every slot that its token can see. So a
+page, a ring or a recurrent state that is wrongly shared, reused, copied or rolled back gives an error or a wrong reply.
+"""
+
+import asyncio
+import copy
+import zlib
+from collections import Counter, deque
+from itertools import accumulate
+
+from shaderlm.backends.backend import DeviceInfo
+from shaderlm.graph.step import PAGE_TOKENS, Drawn
+
+VOCAB = 96
+WINDOW, RING_SLACK = 10, 40
+seen = Counter()
+
+
+def chain(state, token):
+    return zlib.crc32(bytes([token]), state + 1) >> 1
+
+
+def next_token(state):
+    return state % VOCAB
+
+
+class Memory:
+    """One model's caches."""
+
+    def __init__(self, is_recurrent, has_window):
+        self.is_recurrent, self.has_window = is_recurrent, has_window
+        self.pages, self.states = [], []
+
+    def compute(self, segment, tokens):
+        """Returns each token's hash."""
+        hashes = [0]
+        for slot in [slot for page in segment.pages for slot in self.pages[page]][: segment.start]:
+            assert slot is not None and slot[1] == chain(hashes[-1], slot[0]), "a slot holds another sequence's token"
+            hashes.append(slot[1])
+        hashes += list(accumulate(tokens, chain, initial=hashes[-1]))[1:]
+        self.write(segment, list(zip(tokens, hashes[segment.start + 1 :], strict=True)))
+        if self.is_recurrent:
+            state = self.states[segment.state]
+            assert not segment.start or state["recurrent"] == hashes[segment.start], "the state is of other tokens"
+            state["recurrent"] = hashes[-1 - segment.tentative]
+        if self.has_window:
+            for position in range(max(segment.start + 1 - WINDOW, 0), len(hashes) - 1):
+                assert self.states[segment.state][position % (WINDOW + RING_SLACK)] == hashes[position + 1]
+        return hashes[segment.start + 1 :]
+
+    def write(self, segment, slots):
+        for position, slot in enumerate(slots, segment.start):
+            self.pages[segment.pages[position // PAGE_TOKENS]][position % PAGE_TOKENS] = slot
+            if self.has_window:
+                self.states[segment.state][position % (WINDOW + RING_SLACK)] = slot and slot[1]
+
+
+class IntegerBackend:
+    """Steps take effect when they are submitted, and come back when the test says so. A drafter is mostly right."""
+
+    device = DeviceInfo("cpu", "integers", software=True)
+    memory_bytes = 0
+
+    def __init__(self, memories, step_tokens, ahead, interruptible):
+        self.memories, self.step_tokens, self.ahead, self.interruptible = memories, step_tokens, ahead, interruptible
+        self.cells, self.gates = {}, deque()
+
+    def steps_ahead(self):
+        return self.ahead
+
+    async def reserve(self, pages, states=1):
+        for memory in self.memories:
+            memory.pages += [[None] * PAGE_TOKENS for _ in range(pages - len(memory.pages))]
+            memory.states += [{} for _ in range(states - len(memory.states))]
+
+    def copy_page(self, source, target):
+        seen["copied pages"] += 1
+        for memory in self.memories:
+            memory.pages[target] = list(memory.pages[source])
+
+    def copy_state(self, source, target):
+        seen["copied states"] += 1
+        for memory in self.memories:
+            memory.states[target] = copy.copy(memory.states[source])
+
+    async def submit(self, step, abandoned=lambda: False):
+        memory = step.graph or self.memories[0]
+        users = Counter(page for segment in step.segments for page in segment.pages)
+        written = [page for segment in step.segments for page in segment.pages[segment.start // PAGE_TOKENS :]]
+        assert all(users[page] == 1 for page in written), "a page is written while another sequence has it"
+        assert max(len(segment.tokens) - segment.outputs for segment in step.segments) <= max(self.step_tokens, 15)
+        seen["shared pages"] += max(users.values()) > 1
+        if self.interruptible:
+            await self._gate(None)
+            if abandoned():
+                seen["abandoned steps"] += 1
+                for segment in step.segments:
+                    memory.write(segment, [None] * len(segment.tokens))
+                return None
+        drawn = []
+        for segment in step.segments:
+            hashes = memory.compute(segment, [self.cells[~token] if token < 0 else token for token in segment.tokens])
+            outputs = hashes[len(hashes) - segment.outputs :]
+            drawn += [next_token(value + (step.graph is not None and value % 5 == 0)) for value in outputs]
+        self.cells.update(zip([draw.cell for draw in step.draws], drawn, strict=True))
+        return self._gate([Drawn(token) for token in drawn])
+
+    def close(self):
+        pass
+
+    def _gate(self, result):
+        self.gates.append((asyncio.get_running_loop().create_future(), result))
+        return self.gates[-1][0]
