@@ -64,6 +64,8 @@ class Timings:
     prompt_tokens_per_second: float
     generation_seconds: float
     generation_tokens_per_second: float
+    drafted_tokens: int
+    accepted_tokens: int  # of those drafted
 
 
 @dataclass(frozen=True, kw_only=True)

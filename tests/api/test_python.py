@@ -96,6 +96,9 @@ async def test_a_burst_of_tokens_stops_at_the_stop_string(api, model):
         def cancel(self):
             pass
 
+        def drafts(self):
+            return 0, 0
+
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(api.generator, "generate", lambda _: Burst())
         reply = await api.engine.chat("hi", stop="Dless", logprobs=True)

@@ -16,6 +16,7 @@ from shaderlm_app.cli.terminal import ProgressDisplay, note, printable
 
 if TYPE_CHECKING:
     from shaderlm.engine.bench import KernelTime, Report, Speed
+    from shaderlm.weights.model_file import ModelFile
 
 
 def bench(
@@ -38,18 +39,28 @@ def bench(
     from shaderlm.engine.synthetic import synthetic_source
     from shaderlm.weights.gguf_reader import open_gguf
 
-    workload = core.Workload(prompt_tokens, decode_tokens, depth, streams, runs)
+    speculates = bool(load.draft or load.draft_tokens)  # only on request: a random prompt says little about drafts
+    workload = core.Workload(prompt_tokens, decode_tokens, depth, streams, runs, speculates)
     workload.check(load.ctx_size)
-    options = EngineOptions(load.device, load.ctx_size, load.gpu_memory, load.cache_type, load.prefill_step_size)
+    sizes = load.ctx_size, load.gpu_memory, load.cache_type, load.prefill_step_size
+    options = EngineOptions(load.device, *sizes, draft_tokens=load.draft_tokens if speculates else 0)
     options.check()
-    source = synthetic_source(model)
-    file = asyncio.run(open_gguf([source])) if source else open_runnable(model, load.quantize)
-    with contextlib.closing(file), ProgressDisplay() as progress:
+    with contextlib.ExitStack() as stack:
+
+        def opened(name: str) -> "ModelFile":
+            source = synthetic_source(name)
+            file = asyncio.run(open_gguf([source])) if source else open_runnable(name, load.quantize)
+            return stack.enter_context(contextlib.closing(file))
+
+        file, draft = opened(model), opened(load.draft) if load.draft else None
+        progress = stack.enter_context(ProgressDisplay())
 
         def on_run(done: int, total: int) -> None:
             progress.show("Measuring", done, total, in_bytes=False)
 
-        report = asyncio.run(core.bench(file, options, workload, profile=profile, on_progress=progress, on_run=on_run))
+        report = asyncio.run(
+            core.bench(file, options, workload, draft=draft, profile=profile, on_progress=progress, on_run=on_run)
+        )
     if as_json:
         print(json.dumps(dataclasses.asdict(report), indent=2))
         return
@@ -74,6 +85,9 @@ def _rows(report: "Report") -> Iterator[tuple[str, str]]:
     if report.decode:
         streams = f"{work.streams} streams of " if work.streams > 1 else ""
         yield "Decode", f"{_rate(report.decode)}, for {streams}{work.decode_tokens:,} tokens{depth}"
+    if report.drafted_tokens:
+        share = report.accepted_tokens / report.drafted_tokens
+        yield "Drafts", f"{report.accepted_tokens:,} of {report.drafted_tokens:,} tokens accepted ({share:.0%})"
     if step := report.decode and report.decode.step:
         counts = f"dispatches {step.dispatches:g}, submits {step.submits:g}, bytes read {step.bytes_read:g}"
         yield "A decode step", f"{counts}, objects created {step.objects_created:g}"

@@ -54,6 +54,12 @@ class DeviceFlags:
     ] = None
     cache_type: Annotated[Literal["f16", "q8_0"], _loading("q8_0 halves the cache's memory.")] = "f16"
     prefill_step_size: Annotated[int | None, _loading("Prompt tokens to read in one step.", min=1)] = None
+    draft: Annotated[
+        str | None, _loading("A smaller model with the same vocabulary, to draft tokens.", metavar="MODEL")
+    ] = None
+    draft_tokens: Annotated[
+        int | None, _loading("Tokens in each draft; 0 for none. By default as many as pay.", min=0)
+    ] = None
 
 
 @dataclass(frozen=True)
@@ -77,6 +83,8 @@ class LoadFlags(DeviceFlags):
             "gpu_memory": self.gpu_memory,
             "cache_type": self.cache_type,
             "prefill_step_size": self.prefill_step_size,
+            "draft": self.draft,
+            "draft_tokens": self.draft_tokens,
             "chat_template": template,
             "tool_format": self.tool_format,
         }

@@ -28,6 +28,13 @@ def serve(
     allow_host: Annotated[list[str] | None, _serving(help="Accept this Host header too. Repeatable.")] = None,
     allow_origin: Annotated[list[str] | None, _serving(help="Let this site's pages call. Repeatable.")] = None,
     max_queue: Annotated[int, _serving(help="Past this many waiting requests, answer 429.", min=1)] = 256,
+    specprefill_threshold: Annotated[
+        int | None,
+        _serving(help="Read prompts with this many new tokens sparsely, which is lossy. Needs --draft.", min=1),
+    ] = None,
+    specprefill_keep_pct: Annotated[
+        float, _serving(help="The share that sparse prefill reads.", min=0.01, max=100)
+    ] = 0.3,
     load: LoadFlags,
 ) -> None:
     """Serve a model over the OpenAI and Anthropic APIs."""
@@ -35,6 +42,7 @@ def serve(
 
     options = load.options()
     options["max_queue"] = max_queue
+    options["specprefill_threshold"], options["specprefill_keep_pct"] = specprefill_threshold, specprefill_keep_pct
     holder = EngineHolder()
     # Bound first, so that a port which is taken shows before a download.
     server = Server(ServerSettings(host, port, api_key, tuple(allow_host or ()), tuple(allow_origin or ())), holder)

@@ -2,7 +2,7 @@
 
 import time
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Literal
 
 from shaderlm.api.token_text import Released, TokenText
@@ -24,7 +24,11 @@ from shaderlm.text.output.parser import OutputParser
 
 
 class Choice:
-    def __init__(self, prompt_tokens: int, text: TokenText, parser: OutputParser) -> None:
+    def __init__(
+        self, prompt_tokens: int, text: TokenText, parser: OutputParser, drafts: Callable[[], tuple[int, int]]
+    ) -> None:
+        """`drafts` gives the tokens that were drafted and accepted so far."""
+        self._drafts = drafts
         self._prompt_tokens, self._text, self._parser = prompt_tokens, text, parser
         self._cached: int | None = None
         self._events: list[Event] = []
@@ -95,7 +99,8 @@ class Choice:
     def _timings(self) -> Timings:
         prompt, generation = self._first_token - self._started, self._last_token - self._first_token
         computed = self._prompt_tokens - (self._cached or 0)
-        return Timings(prompt, _rate(computed, prompt), generation, _rate(self._generated - 1, generation))
+        generation_rate = _rate(self._generated - 1, generation)
+        return Timings(prompt, _rate(computed, prompt), generation, generation_rate, *self._drafts())
 
 
 def _rate(count: int, seconds: float) -> float:

@@ -2,16 +2,17 @@
 
 import os
 from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping, Sequence
-from contextlib import aclosing
+from contextlib import ExitStack, aclosing
 from dataclasses import fields
 from typing import Any, Literal, Self, TypedDict, Unpack, overload
 
 from shaderlm.api.fields import Fields
 from shaderlm.api.job import Job
-from shaderlm.api.pipeline import Pipeline
+from shaderlm.api.pipeline import Pipeline, SparsePrefill
 from shaderlm.api.prompts.chat_format import ChatFormat
 from shaderlm.api.protocols.chat_completions import read_chat
 from shaderlm.api.protocols.completions import read_completion
+from shaderlm.api.protocols.reading import read_keep_share
 from shaderlm.engine.footprint import check_runnable
 from shaderlm.engine.generator import start_generator
 from shaderlm.engine.options import CacheType, DeviceChoice, EngineOptions
@@ -39,6 +40,10 @@ class LoadOptions(TypedDict, total=False):
     cache_type: CacheType
     prefill_step_size: int | None
     max_queue: int
+    draft: Model | None  # a smaller model with the same vocabulary
+    draft_tokens: int | None
+    specprefill_threshold: int | None
+    specprefill_keep_pct: float | None
     on_progress: OnProgress | None
 
 
@@ -59,6 +64,8 @@ class CompletionOptions(TypedDict, total=False):
     logprobs: bool | None
     top_logprobs: int | None
     response_format: Mapping[str, Any] | None
+    specprefill: bool | None
+    specprefill_keep_pct: float | None
 
 
 class ChatOptions(CompletionOptions, total=False):
@@ -162,19 +169,33 @@ def _engine_options(options: Mapping[str, Any]) -> EngineOptions:
     return chosen
 
 
+def _sparse_prefill(options: Mapping[str, Any]) -> SparsePrefill:
+    given = Fields(options)
+    threshold = given.integer("specprefill_threshold", 1)
+    if threshold is not None and options.get("draft") is None:
+        raise RequestError("Sparse prefill needs a draft model (--draft).", "specprefill_threshold")
+    return SparsePrefill(threshold, read_keep_share(given) or SparsePrefill.keep_share)
+
+
 async def load(model: Model, **options: Unpack[LoadOptions]) -> Engine:
     """Load a GGUF path or URL, a safetensors folder, `owner/repo` or `owner/repo:QUANT`."""
     _refuse_unknown(options, LoadOptions.__optional_keys__)
     engine_options, on_progress = _engine_options(options), options.get("on_progress") or ignore_progress
-    if not isinstance(model, ModelFile):
-        quantize = options.get("quantize", "q8_0")
-        model = await open_model(model, quantize=quantize, on_progress=on_progress, check=check_runnable)
-    try:
-        tokenizer = load_tokenizer(model.metadata, model.name)
-        source = options.get("chat_template") or model.metadata.get("tokenizer.chat_template")
+    sparse = _sparse_prefill(options)
+    with ExitStack() as on_failure:
+
+        async def opened(model: Model) -> ModelFile:
+            if not isinstance(model, ModelFile):
+                quantize = options.get("quantize", "q8_0")
+                model = await open_model(model, quantize=quantize, on_progress=on_progress, check=check_runnable)
+            on_failure.callback(model.close)
+            return model
+
+        file = await opened(model)
+        tokenizer = load_tokenizer(file.metadata, file.name)
+        source = options.get("chat_template") or file.metadata.get("tokenizer.chat_template")
         chat_format = ChatFormat(source, tokenizer, options.get("tool_format")) if isinstance(source, str) else None
-        generator = await start_generator(model, engine_options, on_progress)
-    except BaseException:
-        model.close()
-        raise
-    return Engine(Pipeline(model, generator, tokenizer, chat_format))
+        draft = None if (draft_model := options.get("draft")) is None else await opened(draft_model)
+        generator = await start_generator(file, engine_options, on_progress, draft=draft)
+        on_failure.pop_all()
+    return Engine(Pipeline([file, *filter(None, [draft])], generator, tokenizer, chat_format, sparse))

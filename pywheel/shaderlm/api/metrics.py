@@ -16,6 +16,8 @@ def _engine_series(stats: EngineStats) -> list[tuple[str, str, int]]:
         ("prompt_tokens_total", "Tokens of all prompts", stats.prompt_tokens),
         ("cached_tokens_total", "Prompt tokens that the prefix cache held", stats.cached_tokens),
         ("generated_tokens_total", "Tokens generated", stats.generated_tokens),
+        ("drafted_tokens_total", "Tokens drafted and then checked", stats.drafted_tokens),
+        ("accepted_tokens_total", "Drafted tokens that the model agreed with", stats.accepted_tokens),
         ("preemptions_total", "Times that a request gave up its pages to another", stats.preemptions),
         ("device_restarts_total", "Times that a failed device was replaced", stats.device_restarts),
         ("requests_running", "Sequences being computed", stats.running),

@@ -10,6 +10,7 @@ from shaderlm.api.fields import Fields
 from shaderlm.api.job import ClosedError, Job
 from shaderlm.api.metrics import RequestMetrics
 from shaderlm.api.prompts.chat_format import ChatFormat, ChatPrompt
+from shaderlm.api.prompts.forks import likely_forks
 from shaderlm.api.prompts.reply_grammar import chat_grammar, text_grammar
 from shaderlm.api.protocols.reading import read_sampling
 from shaderlm.api.requests import ChatRequest, CompletionRequest, Decoding
@@ -31,6 +32,15 @@ class _Plan:
     prompt: Sequence[int]
     new_parser: Callable[[], OutputParser]
     grammar: Grammar | None
+    forks: Sequence[int] | None = None
+
+
+@dataclass(frozen=True)
+class SparsePrefill:
+    """What holds for a request that does not say."""
+
+    threshold: int | None = None  # prompt tokens that are not cached; None: never
+    keep_share: float = 0.3
 
 
 def _short_name(file: ModelFile) -> str:
@@ -51,10 +61,18 @@ def _recommended_sampling(metadata: Mapping[str, Any]) -> Sampling:
 
 class Pipeline:
     def __init__(
-        self, file: ModelFile, generator: Generator, tokenizer: Tokenizer, chat_format: ChatFormat | None
+        self,
+        files: Sequence[ModelFile],
+        generator: Generator,
+        tokenizer: Tokenizer,
+        chat_format: ChatFormat | None,
+        sparse: SparsePrefill,
     ) -> None:
+        """The model's own file comes first."""
+        file = files[0]
         self.name = _short_name(file)
-        self._file, self.generator, self.tokenizer, self.chat_format = file, generator, tokenizer, chat_format
+        self._sparse = sparse
+        self._files, self.generator, self.tokenizer, self.chat_format = files, generator, tokenizer, chat_format
         self.loaded_at = int(time.time())
         self.metrics = RequestMetrics()
         self._sampling = _recommended_sampling(file.metadata)
@@ -74,11 +92,9 @@ class Pipeline:
         tools = {tool.name: tool.parameters.value for tool in request.tool_use.tools}
         parallel = chat_format.allows_parallel(request.tool_use)
         grammar = chat_grammar(request, chat_format, prompt)
-        plan = _Plan(
-            self._tokens(prompt.rendered),
-            lambda: OutputParser(chat_format.output, tools, prompt.start, parallel),
-            grammar,
-        )
+        tokens = self._tokens(prompt.rendered)
+        forks = likely_forks(chat_format, request, tokens) if self.generator.needs_forks else None
+        plan = _Plan(tokens, lambda: OutputParser(chat_format.output, tools, prompt.start, parallel), grammar, forks)
         return self._start([plan], request.decoding)
 
     def complete(self, request: CompletionRequest) -> Job:
@@ -92,7 +108,8 @@ class Pipeline:
             for job in list(self._jobs):
                 job.close()
             await self.generator.close()
-            self._file.close()
+            for file in self._files:
+                file.close()
 
     def _chat_format(self) -> ChatFormat:
         if self.chat_format is None:
@@ -136,11 +153,25 @@ class Pipeline:
 
     def _start_choice(self, plan: _Plan, decoding: Decoding, sampling: Sampling) -> tuple[Generation, Choice]:
         constraint = self._masks.constraint(plan.grammar) if plan.grammar else None
-        choice = Choice(len(plan.prompt), TokenText(self.tokenizer, self._end_tokens, decoding.stop), plan.new_parser())
         request = GenerationRequest(
-            plan.prompt, decoding.max_tokens, sampling, self._end_tokens, decoding.top_logprobs, constraint
+            plan.prompt,
+            decoding.max_tokens,
+            sampling,
+            self._end_tokens,
+            decoding.top_logprobs,
+            constraint,
+            forks=plan.forks,
+            keep_share=self._keep_share(plan, decoding),
         )
-        return self.generator.generate(request), choice
+        text, parser = TokenText(self.tokenizer, self._end_tokens, decoding.stop), plan.new_parser()
+        generation = self.generator.generate(request)
+        return generation, Choice(len(plan.prompt), text, parser, generation.drafts)
+
+    def _keep_share(self, plan: _Plan, decoding: Decoding) -> float | None:
+        sparse, share = decoding.sparse_prefill, decoding.keep_share or self._sparse.keep_share
+        if sparse is None and self._sparse.threshold is not None:
+            sparse = len(plan.prompt) - self.generator.cached_length(plan.prompt) >= self._sparse.threshold
+        return share if sparse and share < 1 else None
 
     def _forget(self, job: Job) -> None:
         if job in self._jobs:

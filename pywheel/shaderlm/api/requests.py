@@ -55,6 +55,8 @@ class Decoding:
     max_tokens: int | None = None
     stop: tuple[str, ...] = ()
     top_logprobs: int | None = None
+    sparse_prefill: bool | None = None  # None: if the prompt is past the server's threshold
+    keep_share: float | None = None
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,7 @@ class Workload:
     depth: int = 0
     streams: int = 1  # that decode at once
     runs: int = 3  # after one that is not timed
+    speculates: bool = False
 
     @property
     def context(self) -> int:
@@ -101,6 +102,8 @@ class Report:
     prefill: Speed | None
     decode: Speed | None
     kernels: dict[str, list[KernelTime]]  # for a step of "prefill" and of "decode", slowest first
+    drafted_tokens: int  # in all runs
+    accepted_tokens: int
     version: int = 1
 
 
@@ -120,6 +123,7 @@ async def bench(
     options: EngineOptions,
     workload: Workload,
     *,
+    draft: ModelFile | None = None,
     profile: bool = False,
     on_progress: OnProgress = ignore_progress,
     on_run: OnRun = _ignore_runs,
@@ -127,7 +131,7 @@ async def bench(
     """Loads the model, measures it and frees it. The file stays open."""
     workload.check(options.ctx_size)
     started = time.perf_counter()
-    generator = await start_generator(file, options, on_progress)
+    generator = await start_generator(file, options, on_progress, draft=draft)
     load_seconds = time.perf_counter() - started
     try:
         workload.check(generator.context_size)
@@ -148,6 +152,8 @@ async def bench(
             speeds.prefill,
             speeds.decode,
             await _profile(profiled, workload) if profiled else {},
+            generator.stats().drafted_tokens,
+            generator.stats().accepted_tokens,
         )
     finally:
         await generator.close()
@@ -163,7 +169,7 @@ async def measure(generator: Generator, workload: Workload, on_run: OnRun = _ign
 
     def request(prompt_tokens: int, max_tokens: int) -> GenerationRequest:
         prompt = [*prefix, next(openers, 0), *rng.choices(vocab, k=prompt_tokens - 1)]
-        return GenerationRequest(prompt, max_tokens, Sampling(temperature=0), speculates=False)
+        return GenerationRequest(prompt, max_tokens, Sampling(temperature=0), speculates=workload.speculates)
 
     kinds = {"prefill": (workload.prompt_tokens, 1, 1), "decode": (1, workload.decode_tokens, workload.streams)}
     schedule = [kind for kind, sizes in kinds.items() if all(sizes) for _ in range(workload.runs + 1)]

@@ -48,6 +48,10 @@ class Generation:
             raise event
         return event
 
+    def drafts(self) -> tuple[int, int]:
+        """How many tokens were drafted so far, and how many of them accepted."""
+        return self.sequence.drafted, self.sequence.accepted
+
     def cancel(self) -> None:
         if self.encoding is not None:
             self.encoding.cancel()

@@ -44,6 +44,7 @@ class Generator:
         self.device = backend.device
         self.context_size = size.context
         self.vocab_size = vocab
+        self.needs_forks = size.states > 0
         self.can_prefill_sparsely = bool(drafter and drafter.scoring and drafter.scoring.scores_keys)
         self.backend: Backend | None = backend  # None after a fault, until the next request loads it again
         self._reload = reload

@@ -87,7 +87,7 @@ class Bridge:
         self._engine = await shaderlm.load(sources, device=device, ctx_size=ctx_size, on_progress=on_progress)
 
     async def _bench(
-        self, model: str, files: Any, device: DeviceChoice, workload: dict[str, int], on_progress: OnProgress
+        self, model: str, files: Any, device: DeviceChoice, workload: dict[str, Any], on_progress: OnProgress
     ) -> dict[str, Any]:
         from shaderlm.engine.bench import Workload, bench
         from shaderlm.engine.synthetic import synthetic_source

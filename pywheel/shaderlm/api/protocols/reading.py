@@ -65,7 +65,15 @@ def read_decoding(body: Fields, top_logprobs: int | None, max_choices: int = MAX
         max_tokens=None if max_tokens == -1 else max_tokens,
         stop=_stop_strings(body, body.first("stop", "stop_sequences")),
         top_logprobs=top_logprobs,
+        sparse_prefill=body.flag("specprefill"),
+        keep_share=read_keep_share(body),
     )
+
+
+def read_keep_share(body: Fields) -> float | None:
+    """Other servers take a fraction under this name, so both that and a percentage work."""
+    share = body.number("specprefill_keep_pct", 0.01, 100)
+    return share / 100 if share and share > 1 else share
 
 
 def read_top_logprobs(body: Fields, wanted: bool | None) -> int | None:

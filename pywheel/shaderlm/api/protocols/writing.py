@@ -57,6 +57,8 @@ def timings(reply: Reply) -> Json:
         "predicted_n": usage.completion_tokens,
         "predicted_ms": round(times.generation_seconds * 1000, 3),
         "predicted_per_second": round(times.generation_tokens_per_second, 3),
+        "draft_n": times.drafted_tokens,
+        "draft_n_accepted": times.accepted_tokens,
     }
 
 
