@@ -52,6 +52,7 @@ class Choice:
             if self._cached is None:  # a request that resumes reports its own earlier work as cached
                 self._cached = min(event.cached, self._prompt_tokens)
             return [event]
+        assert not isinstance(event, sampled.Hidden)
         if isinstance(event, sampled.Finish):
             if not self._generated:
                 self._first_token = self._last_token = time.perf_counter()

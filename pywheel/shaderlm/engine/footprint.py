@@ -1,7 +1,7 @@
 """How much memory a model needs, and how large a cache fits beside it."""
 
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from shaderlm.backends.webgpu.device import AdapterReport
 from shaderlm.engine.cache import Cache
@@ -54,7 +54,9 @@ def cpu_memory_needed(graph: Graph) -> int:
 
 
 def size_cache(name: str, model: Model, options: EngineOptions, adapter: AdapterReport | None) -> CacheSize:
-    graph = model.graph
+    graph, positions = model.graph, model.pooling.positions
+    if positions is not None:  # it has no embeddings for later ones
+        options = replace(options, ctx_size=min(options.ctx_size or model.trained_context, positions.rows))
     attended = [cache for cache in graph.caches if isinstance(cache, KeyValueCache)]
     if options.cache_type == "q8_0" and any(cache.head_size % Q8_BLOCK for cache in attended):
         raise ModelError(f"{name}: a q8_0 cache needs a head size that is a multiple of {Q8_BLOCK}")

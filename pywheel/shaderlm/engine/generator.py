@@ -112,7 +112,7 @@ class Generator:
             raise ShaderLMError("The model was closed.")
         if not request.prompt:
             raise RequestError("The prompt is empty.", "prompt")
-        if len(request.prompt) >= self.context_size:
+        if len(request.prompt) + (not request.hidden) > self.context_size:
             raise ContextOverflowError(len(request.prompt), self.context_size)
         if min(request.prompt) < 0 or max(request.prompt) >= self.vocab_size:
             raise RequestError(f"Token ids must be between 0 and {self.vocab_size - 1}.", "prompt")
@@ -121,7 +121,7 @@ class Generator:
         check_sampling(request, self.vocab_size)
         if request.keep_share is not None and (request.media or not self.can_prefill_sparsely):
             raise RequestError("Sparse prefill needs a draft model (--draft), and a prompt of text.", "specprefill")
-        if any(media.length > RING_SLACK for media in request.media if not media.causal):
+        if self._size.window and any(media.length > RING_SLACK for media in request.media if not media.causal):
             raise RequestError(f"A picture can take at most {RING_SLACK} tokens with this model.", "messages")
         if len(self._scheduler.waiting) + len(self._encoding) >= self._max_queue:
             raise QueueFullError(f"The queue is full: {self._max_queue} requests are waiting.")
@@ -157,6 +157,8 @@ class Generator:
                     results = (
                         None if plan.for_drafter and not shown else await backend.submit(plan.step, plan.abandoned)
                     )
+                    if results is not None and plan.wants_hidden:
+                        plan.hand_out(await backend.read_hidden(plan.step.token_count))
                     self._stats.steps += 1
                     earlier = [in_flight[-1] if in_flight else None, shown]
                     in_flight.append(asyncio.create_task(self._complete(plan, results, earlier, started)))
@@ -251,4 +253,4 @@ async def start_generator(
         return await load_backend(model.graph, fresh, options, ignore_progress)
 
     backend = await load_backend(model.graph, adapter, options, on_progress)
-    return Generator(backend, reload, size, model.graph.output.width, drafter, options)
+    return Generator(backend, reload, size, model.vocab_size, drafter, options)

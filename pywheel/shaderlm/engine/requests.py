@@ -65,6 +65,8 @@ class GenerationRequest:
     media: Sequence[Media] = ()  # in order
     speculates: bool = True
     keep_share: float | None = None  # of the prompt, for sparse prefill; None reads all of it
+    hidden: bool = False  # asks for a `Hidden` event
+    shares: bool = True  # or else it neither reads the prefix cache nor adds to it
 
 
 @dataclass(frozen=True)
@@ -86,8 +88,15 @@ class Token:
 
 
 @dataclass(frozen=True)
+class Hidden:
+    """What the model's body made of each token of the prompt's last chunk."""
+
+    rows: NDArray[np.float32]
+
+
+@dataclass(frozen=True)
 class Finish:
     reason: Literal["end_token", "max_tokens", "context_full"]
 
 
-TokenEvent = Prefill | Token | Finish
+TokenEvent = Prefill | Token | Hidden | Finish

@@ -4,9 +4,12 @@ import itertools
 from collections import deque
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+from numpy.typing import NDArray
+
 from shaderlm.engine.cache import Cache, Copies
 from shaderlm.engine.pages import pages_for
-from shaderlm.engine.requests import Finish, Prefill, Token
+from shaderlm.engine.requests import Finish, Hidden, Prefill, Token
 from shaderlm.engine.sequence import Sequence
 from shaderlm.engine.speculation import Speculator
 from shaderlm.engine.stats import EngineStats
@@ -42,8 +45,25 @@ class Plan:
     def step(self) -> Step:
         return Step(self.segments, self.draws, self.graph)
 
+    @property
+    def wants_hidden(self) -> bool:
+        return any(map(_ends_in_hidden, self.sequences, self.segments))
+
+    def hand_out(self, hidden: NDArray[np.float32]) -> None:
+        """Takes the body's result for each of the step's tokens."""
+        end = 0
+        for sequence, segment in zip(self.sequences, self.segments, strict=True):
+            end += len(segment.tokens)
+            if _ends_in_hidden(sequence, segment):
+                sequence.emit(Hidden(hidden[end - len(segment.tokens) : end]))
+
     def abandoned(self) -> bool:
         return self.interruptible and all(sequence.ended for sequence in self.sequences)
+
+
+def _ends_in_hidden(sequence: Sequence, segment: Segment) -> bool:
+    ends_prompt = segment.start + len(segment.tokens) == sequence.prompt_length
+    return sequence.request.hidden and ends_prompt and not sequence.ended
 
 
 class Scheduler:
@@ -161,6 +181,8 @@ class Scheduler:
         for index, sequence in enumerate(sorted(ready, key=lambda sequence: sequence.ready)):
             decodes = sequence.is_decoding
             count = self.cache.chunk(sequence, sequence.ready if decodes else max(1, budget // (len(ready) - index)))
+            if count > max(budget, 1) and plan.segments and not decodes and sequence is not ready[0]:
+                continue  # tokens that cannot be cut apart wait for room, unless they are the oldest
             budget -= count
             plan.only_decodes &= decodes
             try:

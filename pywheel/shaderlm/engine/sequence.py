@@ -40,7 +40,8 @@ class Sequence:
         forks = (self.prompt_length - 1,) if request.forks is None else request.forks
         self.forks = sorted({fork for fork in forks if 0 < fork < self.prompt_length})
         self.checkpointed = 0  # forks up to here are dealt with
-        self.reusable = self.shareable = context_size  # the most tokens to take from the cache, and to leave there
+        # The most tokens to take from the cache, and to leave there.
+        self.reusable = self.shareable = context_size if request.shares else 0
         self.scheduled = 0  # tokens whose keys and values are computed or on their way
         self.computed = 0
         self.caught_up = False  # it has drawn a token since it was last admitted

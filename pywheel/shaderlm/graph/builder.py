@@ -122,6 +122,12 @@ class GraphBuilder:
     def multiply(self, x: Node, y: Node) -> Node:
         return self._add(ops.Multiply(), max(x.width, y.width), x, y)
 
+    def minimum(self, x: Node, y: Node) -> Node:
+        return self._add(ops.Extreme("min"), max(x.width, y.width), x, y)
+
+    def maximum(self, x: Node, y: Node) -> Node:
+        return self._add(ops.Extreme("max"), max(x.width, y.width), x, y)
+
     def scale(self, x: Node, factor: float) -> Node:
         return self._add(ops.Scale(factor), x.width, x)
 
@@ -167,6 +173,14 @@ class GraphBuilder:
         size = x.width // (2 * key_heads + rate.width)
         op = ops.DeltaRule(key_heads, size, epsilon, RecurrentState(name, rate.width * size * size))
         return self._add(op, rate.width * size, x, log_decay, rate)
+
+    def local_conv(self, x: Node, taps: TensorInfo) -> Node:
+        return self._add(ops.LocalConv(taps), x.width, x)
+
+    def local_attention(
+        self, queries: Node, keys: Node, values: Node, distances: TensorInfo, head_size: int, cap: float
+    ) -> Node:
+        return self._add(ops.LocalAttention(distances, head_size, cap), queries.width, queries, keys, values)
 
     def output_rows(self, x: Node) -> Node:
         """Ends the body. What follows can use only this node."""

@@ -20,6 +20,7 @@ class KeyValueCache:
     head_size: int
     window: int | None = None  # how many tokens a query sees, itself included
     first_key: int = 0  # no query sees the tokens before it
+    always_causal: bool = False  # also within a segment whose tokens see each other in other layers
 
     @property
     def width(self) -> int:

@@ -52,6 +52,13 @@ class Multiply:
 
 
 @dataclass(frozen=True)
+class Extreme:
+    """The lesser or the greater of two values. Unlike `Clamp`, its bounds are data, so layers share a kernel."""
+
+    kind: Literal["min", "max"]
+
+
+@dataclass(frozen=True)
 class Scale:
     factor: float
 
@@ -173,15 +180,32 @@ class DeltaRule:
 
 
 @dataclass(frozen=True)
+class LocalConv:
+    """Convolves each column with its own few taps, over the rows so far of the same segment."""
+
+    taps: TensorInfo  # columns x taps, the newest last
+
+
+@dataclass(frozen=True)
+class LocalAttention:
+    """Attention of queries over the keys and values of the last few rows of the same segment, with no cache."""
+
+    distances: TensorInfo  # for each distance that a query sees, from zero, a row that is added to the key
+    head_size: int
+    cap: float  # scores are softly held below this
+
+
+@dataclass(frozen=True)
 class OutputRows:
     """Keeps the rows whose output the step asks for."""
 
 
-Elementwise = Add | Multiply | Scale | Shift | Clamp | Activation
+Elementwise = Add | Multiply | Extreme | Scale | Shift | Clamp | Activation
 Product = Linear | ExpertLinear
 Gather = Columns | Mix  # these read other columns than they write
 Effect = Store | Importance  # these have no value
-Standalone = Embed | Given | Attention | Recall | Importance | Route | CausalConv | DeltaRule | OutputRows
+Local = LocalConv | LocalAttention
+Standalone = Embed | Given | Attention | Recall | Importance | Route | CausalConv | DeltaRule | Local | OutputRows
 Op = Vector | RmsNorm | Rope | Store | Elementwise | Product | Gather | Standalone
 
 

@@ -33,12 +33,14 @@ class Rotary:
     divisors: TensorInfo | None = None  # of each frequency: Llama 3's scaling
     axes: tuple[int, ...] = ()  # which axis turns each pair; the first, where none is listed
     growth: tuple[float, int] | None = None  # (rate, period): the magnitude grows by rate * log(1 + whole periods)
+    axial: bool = False  # each half of the pairs has the same frequencies, for one of a picture's two axes
+    sections: int = 1  # a head that turns whole may be several runs of columns, each split into halves of its own
 
     def column_order(self) -> NDArray[np.intp]:
         """A head's columns, with the two of each pair side by side."""
         order = np.arange(self.head_size)
         if self.split_halves:
-            order[: self.rotated] = order[: self.rotated].reshape(2, -1).T.ravel()
+            order[: self.rotated] = order[: self.rotated].reshape(self.sections, 2, -1).swapaxes(1, 2).ravel()
         return order
 
 
@@ -59,7 +61,8 @@ class RotaryAngles:
 
 async def load_angles(rotary: Rotary) -> RotaryAngles:
     pairs = np.arange(rotary.rotated // 2)
-    frequencies = rotary.base ** (-2.0 * pairs / rotary.rotated)
+    period = len(pairs) // 2 if rotary.axial else len(pairs)
+    frequencies = rotary.base ** (-(pairs % period) / period)
     if rotary.divisors is not None:
         frequencies /= (await read_floats(rotary.divisors)).ravel()
     stretched = 1.0 if rotary.yarn is None else _yarn_ramp(rotary, rotary.yarn, pairs)

@@ -15,6 +15,7 @@ class Checkpoint:
         self._file = file
         self.rows_of = functools.cache(rows_of)  # graphs that ask for the same view share it
         self.architecture = str(file.metadata.get("general.architecture", ""))
+        self.is_encoder = self.architecture == "bert"  # its tokens see each other, and it has no logits
 
     def error(self, cause: str) -> ModelError:
         return ModelError(f"{self._file.name}: {cause}")

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from shaderlm.graph.builder import Graph
+from shaderlm.models.bert import bert
 from shaderlm.models.checkpoint import Checkpoint
 from shaderlm.models.gemma3 import gemma3
 from shaderlm.models.gemma4 import gemma4
@@ -11,12 +12,14 @@ from shaderlm.models.gpt_oss import gpt_oss
 from shaderlm.models.layers import Layers, Use
 from shaderlm.models.llama import llama, mistral3, phi3, smollm3
 from shaderlm.models.minimax import minimax_m2
+from shaderlm.models.pooling import Pooling
 from shaderlm.models.qwen import qwen2, qwen3, qwen3moe
 from shaderlm.models.qwen35 import qwen35
 from shaderlm.weights.mmproj import is_mmproj
 from shaderlm.weights.model_file import ModelFile
 
 FAMILIES: dict[str, Callable[[Layers], Graph]] = {
+    "bert": bert,
     "gemma3": gemma3,
     "gemma4": gemma4,
     "gpt-oss": gpt_oss,
@@ -37,6 +40,8 @@ FAMILIES: dict[str, Callable[[Layers], Graph]] = {
 class Model:
     graph: Graph
     trained_context: int
+    vocab_size: int
+    pooling: Pooling
 
 
 def describe_model(file: ModelFile, use: Use | None = None) -> Model:
@@ -48,5 +53,6 @@ def describe_model(file: ModelFile, use: Use | None = None) -> Model:
         raise checkpoint.error(f"unknown architecture {checkpoint.architecture!r}; supported are {', '.join(FAMILIES)}")
     if not file.tensors:
         raise checkpoint.error("the file holds a vocabulary but no weights")
-    graph = FAMILIES[checkpoint.architecture](Layers(checkpoint, use or Use()))
-    return Model(graph, checkpoint.count("context_length"))
+    layers = Layers(checkpoint, use or Use())
+    graph = FAMILIES[checkpoint.architecture](layers)
+    return Model(graph, checkpoint.count("context_length"), layers.embeddings.rows, Pooling(checkpoint))

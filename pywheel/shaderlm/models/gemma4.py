@@ -1,5 +1,7 @@
 """Gemma 4. Beyond Gemma 3 it has shared caches, an embedding for each layer, and experts beside the dense block."""
 
+from dataclasses import replace
+
 from shaderlm.graph.builder import Graph
 from shaderlm.graph.caches import KeyValueCache
 from shaderlm.graph.ops import Node
@@ -48,7 +50,8 @@ def _attention(layers: Layers) -> Block:
         size = rotary.head_size
         parts = [layers.linear(x, f"{block}.attn_q", layers.heads * size)]
         if layer < first_sharing:
-            latest[window] = layers.cache(layer, window, size)
+            # Only in window layers do a picture's tokens see each other.
+            latest[window] = replace(layers.cache(layer, window, size), always_causal=not window)
             keys = values = layers.linear(x, f"{block}.attn_k", latest[window].width)
             if checkpoint.has(f"{block}.attn_v.weight"):
                 values = layers.linear(x, f"{block}.attn_v", keys.width)

@@ -32,7 +32,7 @@ class Layers:
         self.width = checkpoint.count("embedding_length")
         self.heads = checkpoint.count("attention.head_count", layer=0)
         self.head_size = checkpoint.count("attention.key_length", self.width // self.heads)
-        self.epsilon = checkpoint.number("attention.layer_norm_rms_epsilon")
+        self.epsilon = checkpoint.number(f"attention.layer_norm{'' if checkpoint.is_encoder else '_rms'}_epsilon")
         self.embeddings = checkpoint.tensor("token_embd.weight", None, self.width)
 
     def embed(self, scale: float = 1.0) -> Node:

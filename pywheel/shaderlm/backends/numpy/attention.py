@@ -60,7 +60,7 @@ class LayerCache:
         grouped = queries.reshape(count, shape.heads, -1, shape.head_size).transpose(1, 2, 0, 3)
         scores = grouped @ keys.swapaxes(2, 3) * np.float32(scale)
         distance = np.arange(segment.start, end)[:, None] - positions
-        visible = (distance < (shape.window or end)) & ((distance >= 0) | (not segment.causal))
+        visible = (distance < (shape.window or end)) & ((distance >= 0) | (not (segment.causal or shape.always_causal)))
         scores = np.where(visible, scores, np.float32(-np.inf))
         top = scores.max(axis=-1, keepdims=True)
         weights = np.exp(scores - top)

@@ -13,6 +13,7 @@ from shaderlm.backends.backend import DeviceInfo, never
 from shaderlm.backends.numpy.activations import ACTIVATIONS
 from shaderlm.backends.numpy.attention import Floats, LayerCache
 from shaderlm.backends.numpy.experts import expert_linear, mix, route
+from shaderlm.backends.numpy.local import local_attention, local_conv
 from shaderlm.backends.numpy.recurrent import causal_conv, delta_rule
 from shaderlm.backends.numpy.sampler import draw_token
 from shaderlm.errors import OutOfMemoryError
@@ -172,9 +173,11 @@ class NumpyBackend:
                 groups = groups - groups.mean(axis=-1, keepdims=True) if op.centered else groups
                 mean_square = np.square(groups).mean(axis=-1, keepdims=True)
                 return np.asarray(groups / np.sqrt(mean_square + np.float32(op.epsilon))).reshape(x.shape)
-            case ops.Add() | ops.Multiply():
+            case ops.Add() | ops.Multiply() | ops.Extreme():
                 period = min(value.shape[1] for value in inputs)
                 a, b = (value.reshape(len(value), -1, period) for value in inputs)
+                if isinstance(op, ops.Extreme):
+                    return np.asarray((np.minimum if op.kind == "min" else np.maximum)(a, b)).reshape(-1, node.width)
                 return (a + b if isinstance(op, ops.Add) else a * b).reshape(-1, node.width)
             case ops.Scale():
                 return x * np.float32(op.factor)
@@ -213,6 +216,12 @@ class NumpyBackend:
             case ops.DeltaRule():
                 states = self._caches[op.state]
                 return batch.by_segment(lambda part, *rows: delta_rule(op, part, states[part.state], *rows), inputs)
+            case ops.LocalConv():
+                return batch.by_segment(lambda _, rows: local_conv(rows, self._weights[op.taps]), inputs)
+            case ops.LocalAttention():
+                return batch.by_segment(
+                    lambda _, *rows: local_attention(op, self._weights[op.distances], *rows), inputs
+                )
             case ops.OutputRows():
                 return x[batch.output_rows]
             case _:

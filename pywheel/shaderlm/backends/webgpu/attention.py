@@ -26,13 +26,13 @@ class CacheLayout:
     window: int | None
     ring: int
     first_key: int
+    always_causal: bool
 
 
 def _layout(cache: KeyValueCache, context: Context) -> CacheLayout:
     kind, ring = context.cache_type, cache.ring or 0
-    return CacheLayout(
-        kind, cache.heads, cache.head_size // 4, head_words(cache, kind), cache.window, ring, cache.first_key
-    )
+    sizes = cache.heads, cache.head_size // 4, head_words(cache, kind)
+    return CacheLayout(kind, *sizes, cache.window, ring, cache.first_key, cache.always_causal)
 
 
 def _reading(cache: KeyValueCache, context: Context) -> LaunchBuilder:

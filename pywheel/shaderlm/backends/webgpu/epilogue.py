@@ -14,7 +14,8 @@ from shaderlm.graph.memory import row_stride
 @dataclass(frozen=True)
 class Turn:
     head_pairs: int
-    split_pairs: int  # this many pairs take their columns from the two halves of the rotated range
+    section_pairs: int
+    split_pairs: int  # this many pairs of each section take their columns from the two halves of its rotated range
     table: int  # where its angles start in a token's row of angles, which has `table_width` pairs
     table_width: int
 
@@ -62,8 +63,8 @@ def lower_epilogue(builder: LaunchBuilder, branch: Branch, context: Context, wid
         context.bind_words(builder)
         rotary, tables = branch.rope.rotary, context.rotaries
         sizes = [table.head_size // 2 for table in tables]
-        split_pairs = rotary.rotated // 2 * rotary.split_halves
-        turn = Turn(rotary.head_size // 2, split_pairs, sum(sizes[: tables.index(rotary)]), sum(sizes))
+        pairs, split_pairs = rotary.head_size // 2, rotary.rotated // 2 // rotary.sections * rotary.split_halves
+        turn = Turn(pairs, pairs // rotary.sections, split_pairs, sum(sizes[: tables.index(rotary)]), sum(sizes))
     value = _expression(builder, branch, root, context, width)
     target = bind_target(builder, branch, context)
     return Epilogue(width, len(branch.sources), value, turn, target, stride, cache_offset, ring)
@@ -106,6 +107,8 @@ def _expression(builder: LaunchBuilder, branch: Branch, node: ops.Node, context:
             return f"({' + '.join(operands)})"
         case ops.Multiply():
             return f"({' * '.join(operands)})"
+        case ops.Extreme():
+            return f"{op.kind}({', '.join(operands)})"
         case ops.Scale():
             return f"({operands[0]} * {op.factor!r})"
         case ops.Shift():

@@ -14,6 +14,7 @@ from shaderlm.backends.webgpu.context import Context, allocate_numbers
 from shaderlm.backends.webgpu.device import STORAGE_BINDINGS, UNIFORM_BYTES, Buffer, Device, Recording
 from shaderlm.backends.webgpu.experts import lower_route, tiles_bytes
 from shaderlm.backends.webgpu.launch import Launch, LaunchBuilder, ceil_div, compile_launches
+from shaderlm.backends.webgpu.local import lower_local_attention, lower_local_conv
 from shaderlm.backends.webgpu.products import lower_embed, lower_projection
 from shaderlm.backends.webgpu.recurrent import lower_causal_conv, lower_delta_rule
 from shaderlm.backends.webgpu.rows import lower_given, lower_output_rows, lower_row_pass
@@ -183,5 +184,9 @@ def _lower_group(group: Group, context: Context) -> list[Launch]:
             return [lower_causal_conv(group.node, op, context)]
         case ops.DeltaRule():
             return [lower_delta_rule(group.node, op, context)]
+        case ops.LocalConv():
+            return [lower_local_conv(group.node, op, context)]
+        case ops.LocalAttention():
+            return [lower_local_attention(group.node, op, context)]
         case _:
             return [lower_output_rows(group.node, context)]
