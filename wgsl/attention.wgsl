@@ -6,7 +6,8 @@
 fn seen_by(leader: Token, place: u32) -> vec2u {
   let length = leader.length + place;
   let first = {{ "length - min(length, %du)" % cache.window if cache.window else "%du" % cache.first_key }};
-  return vec2u(first, select(leader.length + leader.remaining - 1u, length, leader.causal != 0u));
+  let causal = {{ "true" if cache.always_causal else "leader.causal != 0u" }};
+  return vec2u(first, select(leader.length + leader.remaining - 1u, length, causal));
 }
 
 fn is_visible(position: u32, leader: Token, place: u32) -> bool {

@@ -23,7 +23,7 @@ fn activate_tanh(x: vec2f) -> vec2f { return tanh(clamp(x, vec2f(-10.0), vec2f(1
 // The columns that a pair of results is computed from.
 fn {{ name }}_columns(pair: u32) -> vec2u {
   {% if e.turn and e.turn.split_pairs %}
-  let place = pair % {{ e.turn.head_pairs }}u;
+  let place = pair % {{ e.turn.section_pairs }}u;
   if (place < {{ e.turn.split_pairs }}u) {
     return 2u * pair - place + vec2u(0u, {{ e.turn.split_pairs }}u);
   }

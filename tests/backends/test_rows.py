@@ -51,3 +51,9 @@ async def test_a_layer_norm_over_given_rows(device, shapes):
     await outputs_of(backend, steps)
     expected = (rows - rows.mean(axis=1, keepdims=True)) / rows.std(axis=1, keepdims=True)
     np.testing.assert_allclose((await backend.read_hidden(6))[[1, 2, 5]], expected, atol=1e-3)
+
+
+async def test_bounds_that_are_weights_before_and_after_a_product(device):
+    net = Net()
+    bounded = net.minimum(net.dense(net.maximum(net.input(35), net.weights(1)), 21), net.weights(21))
+    assert await relative_error(device, net.ending_in(bounded), ragged_steps((3,)), FOR_GPUS) < 1e-5
