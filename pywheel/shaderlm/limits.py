@@ -54,7 +54,7 @@ MAX_EXACT_OVERFLOW_CHARS = 1 << 20  # a longer prompt that plainly cannot fit is
 # Pictures and sound.
 MAX_ATTACHMENTS = 256  # in one request
 MAX_ATTACHMENT_BYTES = 48 << 20  # one file: what a request body holds in base64
-MAX_FETCH_SECONDS = 30  # for all the URLs of one request
+MAX_FETCH_SECONDS = 30  # for each URL
 MAX_PICTURE_PIXELS = 80_000_000
 MAX_PICTURE_SIDE = 65_535
 MAX_PICTURE_PATCHES = 4096  # in one run of an encoder; a larger picture is scaled down

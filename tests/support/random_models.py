@@ -26,7 +26,7 @@ def write_safetensors(path, tensors, dtype="float32"):
     """Arrays of bytes are written as they are: as FP8 if they are a `weight`, and otherwise as U8."""
     header, data = {"__metadata__": {"format": "pt"}}, bytearray()
     for name, values in tensors.items():
-        wide = np.ascontiguousarray(values, "<f4")
+        wide = np.asarray(values, "<f4", order="C")
         stored = (wide.view("<u4") >> 16).astype("<u2") if dtype == "bfloat16" else wide.astype(dtype)
         kind = {"float32": "F32", "float16": "F16", "bfloat16": "BF16", "int8": "I8"}[dtype]
         if np.asarray(values).dtype == np.uint8:

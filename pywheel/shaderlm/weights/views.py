@@ -1,8 +1,10 @@
 """Parts of a tensor as tensors of their own, for files that keep several layers' weights in one."""
 
-from dataclasses import replace
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shaderlm.weights.model_file import TensorInfo
 
@@ -26,6 +28,27 @@ class _Strided:
 
     def close(self) -> None:
         """The file's owner closes it."""
+
+
+@dataclass(frozen=True)
+class _Computed:
+    name: str
+    size: int
+    compute: Callable[[], Awaitable[NDArray[np.float32]]]
+
+    async def read(self, offset: int, length: int) -> bytes:
+        return (await self.compute()).tobytes()[offset : offset + length]
+
+    def close(self) -> None:
+        pass
+
+
+def computed(
+    origin: TensorInfo, shape: tuple[int, int], compute: Callable[[], Awaitable[NDArray[np.float32]]]
+) -> TensorInfo:
+    """A small matrix that is made from another tensor whenever it is loaded."""
+    source = _Computed(origin.source.name, 4 * shape[0] * shape[1], compute)
+    return TensorInfo(origin.name, "F32", shape, 4 * shape[1], source, 0)
 
 
 def rows_of(tensor: TensorInfo, start: int, count: int, period: int) -> TensorInfo:

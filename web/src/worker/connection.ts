@@ -1,6 +1,7 @@
 // The page's end of the worker, in the shape of fetch.
 import { Failure } from "../common/http.ts";
 import type { Answer, WorkerRequest, WorkerState } from "./protocol.ts";
+import { answerSound } from "./sound.ts";
 
 /** A worker's script must be of the page's origin, but it may import one that is not. */
 function spawn(script: URL): Worker {
@@ -19,7 +20,7 @@ export class Connection {
       onState(state);
     };
     this.worker = spawn(script);
-    this.worker.onmessage = ({ data }) => update(data);
+    this.worker.onmessage = ({ data }) => answerSound(data) || update(data);
     this.worker.onerror = ({ message }) => {
       update({ loaded: null, busy: null, fatal: `The engine stopped: ${message ?? `${script} did not load`}.` });
     };

@@ -2,6 +2,9 @@
 import * as bytecode from "virtual:bytecode";
 import type { loadPyodide, PyodideAPI } from "pyodide";
 import { gpu } from "../gpu.ts";
+import { sound } from "./sound.ts";
+
+export { answerSound } from "./sound.ts";
 
 interface Manifest {
   pyodide: string;
@@ -31,5 +34,6 @@ export async function startPython(runtime: URL): Promise<PyodideAPI> {
   const extractDir: string = python.runPython("import site; site.getsitepackages()[0]");
   for (const wheel of wheels) python.unpackArchive(wheel, "zip", { extractDir });
   python.registerJsModule("shaderlm_gpu", gpu);
+  python.registerJsModule("shaderlm_sound", sound);
   return python;
 }

@@ -1,0 +1,58 @@
+"""What the encoder of one modality provides."""
+
+import asyncio
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shaderlm.errors import ShaderLMError
+from shaderlm.graph.builder import Graph
+
+Modality = Literal["image", "audio"]
+Rows = NDArray[np.float32]
+Positions = NDArray[np.int64]  # tokens x axes
+T = TypeVar("T")
+
+
+class MediaError(ShaderLMError):
+    """A file cannot be used. The message goes on from the file's name, as in "is not a picture"."""
+
+
+@dataclass(frozen=True, eq=False)
+class Span:
+    """Tokens of a prompt whose rows come from one run of the encoder."""
+
+    length: int
+    inputs: NDArray[Any]  # decoded and resized; kept for as long as the file is cached
+    causal: bool = True  # or else its tokens see each other
+    positions: Positions | None = None  # from the span's start; by default they count on
+
+
+Piece = str | Span  # the text is markup, and may hold control tokens
+
+
+class Run(Protocol):
+    async def __call__(
+        self, graph: Graph, rows: Rows, positions: Positions | None = None, *, causal: bool = False
+    ) -> Rows:
+        """Gives these rows to the encoder's graph or to a companion, as one sequence, and returns the body's result."""
+
+
+class Encoder(Protocol):
+    @property
+    def graph(self) -> Graph: ...
+
+    async def prepare(self, data: bytes, *, brief: bool) -> Sequence[Piece]:
+        """What stands in the prompt for this file, or a MediaError. `brief` asks for few tokens. Uses no device."""
+
+    async def encode(self, inputs: NDArray[Any], run: Run) -> Rows:
+        """A span's rows, of the language model's width."""
+
+
+async def off_loop(function: Callable[..., T], *arguments: Any) -> T:
+    """Lets other requests go on meanwhile, where there are threads."""
+    return function(*arguments) if sys.platform == "emscripten" else await asyncio.to_thread(function, *arguments)

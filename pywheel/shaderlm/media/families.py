@@ -1,0 +1,33 @@
+"""From an mmproj file to its encoders."""
+
+from collections.abc import Awaitable, Callable
+
+from shaderlm.errors import ModelError
+from shaderlm.media.audio.gemma4 import conformer, unified
+from shaderlm.media.encoder import Encoder, Modality
+from shaderlm.media.vision.gemma4 import gemma4
+from shaderlm.media.vision.qwen35 import qwen35
+from shaderlm.media.vision.siglip import gemma3, smolvlm
+from shaderlm.models.checkpoint import Checkpoint
+from shaderlm.weights.mmproj import misfit, projector_types
+from shaderlm.weights.model_file import ModelFile
+
+# By projector type, as `weights.mmproj.PROJECTORS` lists them. Each takes the mmproj, then the language model.
+FAMILIES: dict[str, tuple[Modality, Callable[[Checkpoint, Checkpoint], Awaitable[Encoder]]]] = {
+    "gemma3": ("image", gemma3),
+    "gemma4a": ("audio", conformer),
+    "gemma4ua": ("audio", unified),
+    "gemma4v": ("image", gemma4),
+    "idefics3": ("image", smolvlm),
+    "qwen3vl_merger": ("image", qwen35),
+}
+
+
+async def describe_encoders(file: ModelFile) -> dict[Modality, Encoder]:
+    """Loads no weights, and raises ModelError for an mmproj that cannot run."""
+    if file.mmproj is None:
+        return {}
+    if cause := misfit(file, file.mmproj):
+        raise ModelError(cause)
+    known = [FAMILIES[kind] for kind in projector_types(file.mmproj).values() if kind in FAMILIES]
+    return {modality: await describe(Checkpoint(file.mmproj), Checkpoint(file)) for modality, describe in known}

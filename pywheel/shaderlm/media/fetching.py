@@ -1,0 +1,19 @@
+"""Fetches a file that a request names by its address. Native only, and only where the user has allowed it."""
+
+import asyncio
+
+from shaderlm.errors import ModelError
+from shaderlm.limits import MAX_ATTACHMENT_BYTES, MAX_FETCH_SECONDS
+from shaderlm.media.encoder import MediaError
+from shaderlm.weights.store.network import get, new_client, read_up_to
+
+
+async def fetch(url: str) -> bytes:
+    """Of a file past the limit, one byte more than that."""
+    try:
+        async with asyncio.timeout(MAX_FETCH_SECONDS), new_client() as client, get(client, url) as response:
+            return await read_up_to(response, MAX_ATTACHMENT_BYTES + 1)
+    except TimeoutError:
+        raise MediaError(f"did not arrive within the limit of {MAX_FETCH_SECONDS} seconds") from None
+    except (ModelError, ValueError) as error:
+        raise MediaError(f"could not be fetched. {str(error)[:300].rstrip('.')}") from error

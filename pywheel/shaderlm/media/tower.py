@@ -1,0 +1,71 @@
+"""The layers that encoders share, over the tensor names of an mmproj file."""
+
+from dataclasses import replace
+
+from shaderlm.graph.builder import Graph, GraphBuilder
+from shaderlm.graph.caches import KeyValueCache
+from shaderlm.graph.ops import Node
+from shaderlm.models.checkpoint import Checkpoint
+from shaderlm.weights.views import rows_of
+
+
+class Tower:
+    """Builds one graph after another. `section` is "vision" or "audio"."""
+
+    def __init__(self, checkpoint: Checkpoint, section: str) -> None:
+        self.checkpoint = checkpoint
+        self.graph = GraphBuilder()
+        self.count = checkpoint.count(f"{section}.block_count")
+        self.width = checkpoint.count(f"{section}.embedding_length")
+        self.heads = checkpoint.count(f"{section}.attention.head_count")
+        self.output_width = checkpoint.count(f"{section}.projection_dim")
+        self.epsilon = checkpoint.number(f"{section}.attention.layer_norm_epsilon")
+        self.head_size = self.width // self.heads
+        if self.width % (4 * self.heads):
+            raise checkpoint.error(f"the encoder's head size {self.width / self.heads:g} is not a multiple of 4")
+
+    def vector(self, name: str, width: int) -> Node:
+        return self.graph.vector(self.checkpoint.tensor(name, width))
+
+    def biased(self, x: Node, name: str) -> Node:
+        return self.graph.add(x, self.vector(f"{name}.bias", x.width)) if self.checkpoint.has(f"{name}.bias") else x
+
+    def linear(self, x: Node, name: str, width: int | None = None) -> Node:
+        """With the bias, and the bounds on its input and output, that the file has for it."""
+        weight = self.checkpoint.tensor(f"{name}.weight", width, x.width)
+        product = self.graph.linear(self._bounded(x, f"{name}.input"), weight)
+        return self.biased(self._bounded(product, f"{name}.output"), name)
+
+    def split_linear(self, x: Node, name: str, parts: int) -> list[Node]:
+        """A matrix and a bias that hold those of several square ones."""
+        weight = self.checkpoint.tensor(f"{name}.weight", parts * x.width, x.width)
+        bias = self.checkpoint.tensor(f"{name}.bias", weight.rows)
+        size, results = bias.row_bytes // parts, []
+        for part in range(parts):
+            product = self.graph.linear(x, rows_of(weight, part * x.width, x.width, weight.rows))
+            own = replace(bias, shape=(x.width,), row_bytes=size, offset=bias.offset + part * size)
+            results.append(self.graph.add(product, self.graph.vector(own)))
+        return results
+
+    def norm(self, x: Node, name: str, group: int | None = None, *, centered: bool = False) -> Node:
+        normed = self.graph.rms_norm(x, self.epsilon, group, centered=centered)
+        return self.biased(self.graph.multiply(normed, self.vector(f"{name}.weight", group or x.width)), name)
+
+    def attend(self, queries: Node, keys: Node, values: Node, scale: float | None = None) -> Node:
+        """Nothing outlives a layer, so all layers share one cache."""
+        cache = KeyValueCache("encoder", keys.width // self.head_size, self.head_size)
+        self.graph.store(cache, keys, values)
+        return self.graph.attention(queries, cache, scale or self.head_size**-0.5)
+
+    def finish(self, x: Node) -> Graph:
+        """The graph whose body ends in `x`. What is built afterwards belongs to the next."""
+        self.graph.output_rows(x)
+        graph, self.graph = self.graph.finish(), GraphBuilder()
+        return graph
+
+    def _bounded(self, x: Node, name: str) -> Node:
+        if self.checkpoint.has(f"{name}_min"):
+            x = self.graph.maximum(x, self.vector(f"{name}_min", 1))
+        if self.checkpoint.has(f"{name}_max"):
+            x = self.graph.minimum(x, self.vector(f"{name}_max", 1))
+        return x
