@@ -15,11 +15,13 @@ from shaderlm.api.engine import (
     Messages,
     Model,
     Prompt,
+    Texts,
     load,
 )
 from shaderlm.api.job import ClosedError
 from shaderlm.errors import ShaderLMError
 from shaderlm.events import Event, Reply
+from shaderlm.models.pooling import Floats
 
 T = TypeVar("T")
 SyncEvents = Generator[Event, None, None]
@@ -120,6 +122,9 @@ class SyncEngine:
         if stream:
             return self._loop.iterate(self._engine.complete(prompt, stream=True, **options))
         return self._loop.run(self._engine.complete(prompt, **options))
+
+    def embed(self, texts: Texts, *, dimensions: int | None = None) -> Floats:
+        return self._loop.run(self._engine.embed(texts, dimensions=dimensions))
 
     def close(self) -> None:
         if not self._loop.stopped:

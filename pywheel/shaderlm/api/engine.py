@@ -1,7 +1,7 @@
 """The Python interface: `load` gives an `Engine`."""
 
 import os
-from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import ExitStack, aclosing
 from dataclasses import fields
 from typing import Any, Literal, Self, TypedDict, Unpack, overload
@@ -12,21 +12,26 @@ from shaderlm.api.pipeline import Pipeline, SparsePrefill
 from shaderlm.api.prompts.chat_format import ChatFormat
 from shaderlm.api.protocols.chat_completions import read_chat
 from shaderlm.api.protocols.completions import read_completion
+from shaderlm.api.protocols.embeddings import read_embedding
 from shaderlm.api.protocols.reading import read_keep_share
 from shaderlm.engine.footprint import check_runnable
 from shaderlm.engine.generator import start_generator
 from shaderlm.engine.options import CacheType, DeviceChoice, EngineOptions
 from shaderlm.errors import RequestError
 from shaderlm.events import Event, Reply
+from shaderlm.media.attachments import Attachments
+from shaderlm.media.families import describe_encoders
+from shaderlm.models.pooling import Floats
 from shaderlm.progress import OnProgress, ignore_progress
 from shaderlm.text.tokenizer import load_tokenizer
 from shaderlm.weights.model_file import ModelFile
-from shaderlm.weights.resolve import open_model
+from shaderlm.weights.resolve import open_model, with_mmproj
 from shaderlm.weights.source import ByteSource
 
 Model = str | os.PathLike[str] | Sequence[ByteSource] | ModelFile
 Messages = str | Sequence[Mapping[str, Any]]
 Prompt = str | Sequence[int]
+Texts = Prompt | Sequence[str] | Sequence[list[int]]
 Events = AsyncGenerator[Event, None]
 
 
@@ -36,6 +41,8 @@ class LoadOptions(TypedDict, total=False):
     quantize: str
     chat_template: str | None  # Jinja source, in place of the model's own
     tool_format: str | None
+    mmproj: str | os.PathLike[str] | None  # encoders in place of those found with the model; "none" for none
+    fetch_media: bool  # let requests name pictures and sound by http and https addresses
     gpu_memory: int | None
     cache_type: CacheType
     prefill_step_size: int | None
@@ -136,6 +143,13 @@ class Engine:
         events = _events(lambda: self._pipeline.complete(request))
         return events if stream else _last(events)
 
+    async def embed(self, texts: Texts, *, dimensions: int | None = None) -> Floats:
+        """A vector of unit length for one text or list of token ids, and a row each for a list of those."""
+        pipeline, fields = self._pipeline, Fields({"input": texts, "dimensions": dimensions})
+        request = read_embedding(fields, pipeline.generator.vocab_size, pipeline.pooling.width)
+        vectors = (await pipeline.embed(request)).vectors
+        return vectors.ravel() if isinstance(texts, str) or isinstance(texts[0], int) else vectors
+
     async def close(self) -> None:
         """Free the model. Replies that are under way fail."""
         await self._pipeline.close()
@@ -147,8 +161,8 @@ class Engine:
         await self.close()
 
 
-async def _events(start: Callable[[], Job]) -> Events:
-    job = start()
+async def _events(start: Callable[[], Awaitable[Job]]) -> Events:
+    job = await start()
     try:
         while update := await job.next():
             for event in update[1]:
@@ -192,10 +206,15 @@ async def load(model: Model, **options: Unpack[LoadOptions]) -> Engine:
             return model
 
         file = await opened(model)
+        if mmproj := options.get("mmproj"):
+            file = await opened(await with_mmproj(file, mmproj, on_progress))
+        encoders = await describe_encoders(file)
         tokenizer = load_tokenizer(file.metadata, file.name)
         source = options.get("chat_template") or file.metadata.get("tokenizer.chat_template")
         chat_format = ChatFormat(source, tokenizer, options.get("tool_format")) if isinstance(source, str) else None
         draft = None if (draft_model := options.get("draft")) is None else await opened(draft_model)
-        generator = await start_generator(file, engine_options, on_progress, draft=draft)
+        generator = await start_generator(file, engine_options, on_progress, draft=draft, media=bool(encoders))
         on_failure.pop_all()
-    return Engine(Pipeline([file, *filter(None, [draft])], generator, tokenizer, chat_format, sparse))
+    device: DeviceChoice = "gpu" if generator.device.kind == "webgpu" else "cpu"
+    attachments = Attachments(file, encoders, device, fetches=bool(options.get("fetch_media")))
+    return Engine(Pipeline([file, *filter(None, [draft])], generator, tokenizer, chat_format, sparse, attachments))

@@ -1,25 +1,33 @@
 """The one way from a request to a running job, for every protocol and for Python callers."""
 
+import asyncio
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from shaderlm.api.choice import Choice
+from shaderlm.api.embedding import Embeddings, embed
 from shaderlm.api.fields import Fields
 from shaderlm.api.job import ClosedError, Job
 from shaderlm.api.metrics import RequestMetrics
 from shaderlm.api.prompts.chat_format import ChatFormat, ChatPrompt
 from shaderlm.api.prompts.forks import likely_forks
 from shaderlm.api.prompts.reply_grammar import chat_grammar, text_grammar
+from shaderlm.api.prompts.splicing import splice
 from shaderlm.api.protocols.reading import read_sampling
-from shaderlm.api.requests import ChatRequest, CompletionRequest, Decoding
+from shaderlm.api.requests import ChatRequest, CompletionRequest, Decoding, EmbeddingRequest
 from shaderlm.api.token_text import TokenText
 from shaderlm.engine.generation import Generation
 from shaderlm.engine.generator import Generator
-from shaderlm.engine.requests import GenerationRequest, Sampling
-from shaderlm.errors import ContextOverflowError, RequestError
+from shaderlm.engine.requests import GenerationRequest, Media, Sampling
+from shaderlm.errors import ContextOverflowError, RequestError, ShaderLMError
 from shaderlm.limits import MAX_EXACT_OVERFLOW_CHARS
+from shaderlm.media.attachments import Attachments
+from shaderlm.models.checkpoint import Checkpoint
+from shaderlm.models.pooling import Pooling
 from shaderlm.text.grammar import Grammar, GrammarMasks
 from shaderlm.text.output.parser import OutputParser
 from shaderlm.text.template import Prompt
@@ -33,6 +41,7 @@ class _Plan:
     new_parser: Callable[[], OutputParser]
     grammar: Grammar | None
     forks: Sequence[int] | None = None
+    media: Sequence[Media] = ()
 
 
 @dataclass(frozen=True)
@@ -67,12 +76,14 @@ class Pipeline:
         tokenizer: Tokenizer,
         chat_format: ChatFormat | None,
         sparse: SparsePrefill,
+        attachments: Attachments,
     ) -> None:
         """The model's own file comes first."""
         file = files[0]
         self.name = _short_name(file)
-        self._sparse = sparse
+        self._sparse, self.attachments = sparse, attachments
         self._files, self.generator, self.tokenizer, self.chat_format = files, generator, tokenizer, chat_format
+        self.pooling = Pooling(Checkpoint(file))
         self.loaded_at = int(time.time())
         self.metrics = RequestMetrics()
         self._sampling = _recommended_sampling(file.metadata)
@@ -86,21 +97,43 @@ class Pipeline:
     def chat_prompt(self, request: ChatRequest) -> ChatPrompt:
         return self._chat_format().render(request)
 
-    def chat(self, request: ChatRequest) -> Job:
+    async def chat_tokens(self, request: ChatRequest, prompt: Prompt) -> list[int]:
+        """To count them, so also of a prompt that cannot fit."""
+        tokens, _ = await splice(prompt, request.attachments, self.attachments, lambda text: text.tokens, sys.maxsize)
+        return tokens
+
+    async def chat(self, request: ChatRequest) -> Job:
         """Start a reply. Whatever is wrong with the request is raised here, before any event."""
         chat_format, prompt = self._chat_format(), self.chat_prompt(request)
         tools = {tool.name: tool.parameters.value for tool in request.tool_use.tools}
         parallel = chat_format.allows_parallel(request.tool_use)
         grammar = chat_grammar(request, chat_format, prompt)
-        tokens = self._tokens(prompt.rendered)
-        forks = likely_forks(chat_format, request, tokens) if self.generator.needs_forks else None
-        plan = _Plan(tokens, lambda: OutputParser(chat_format.output, tools, prompt.start, parallel), grammar, forks)
-        return self._start([plan], request.decoding)
+        marked, context_size = prompt.rendered, self.generator.context_size
+        tokens, media = await splice(marked, request.attachments, self.attachments, self._tokens, context_size)
+        forks = None
+        if self.generator.needs_forks:
+            forks = likely_forks(chat_format, request, marked.tokens if media else tokens, tokens)
+        new_parser = partial(OutputParser, chat_format.output, tools, prompt.start, parallel)
+        return self._start([_Plan(tokens, new_parser, grammar, forks, media)], request.decoding)
 
-    def complete(self, request: CompletionRequest) -> Job:
+    async def complete(self, request: CompletionRequest) -> Job:
+        self._check_writes()
         grammar = text_grammar(request.answer_schema)
         plans = [_Plan(self._raw_prompt(prompt), lambda: OutputParser(None), grammar) for prompt in request.prompts]
         return self._start(plans, request.decoding)
+
+    async def embed(self, request: EmbeddingRequest) -> Embeddings:
+        """Every input is checked before the first is computed."""
+        prompts = []
+        for index, given in enumerate(request.inputs):
+            prompts.append(self._embedded_tokens(given, f"input[{index}]" if len(request.inputs) > 1 else "input"))
+            await asyncio.sleep(0)
+        try:
+            return await embed(self.generator, self.pooling, prompts, request.dimensions)
+        except ShaderLMError as error:
+            if self._closed:
+                raise ClosedError from error
+            raise
 
     async def close(self) -> None:
         if not self._closed:
@@ -108,10 +141,29 @@ class Pipeline:
             for job in list(self._jobs):
                 job.close()
             await self.generator.close()
+            await self.attachments.close()
             for file in self._files:
                 file.close()
 
+    def _check_writes(self) -> None:
+        if self.pooling.only_embeds:
+            raise RequestError(f"{self.name} is an embedding model and writes no text. Use /v1/embeddings, or `embed`.")
+
+    def _embedded_tokens(self, given: str | Sequence[int], field: str) -> Sequence[int]:
+        if not given:
+            raise RequestError(f"`{field}` is empty.", field)
+        limit = self.generator.context_size
+        try:
+            tokens = self.tokenizer.with_eos(list(self._raw_prompt(given))) if isinstance(given, str) else given
+            if len(tokens) <= limit:
+                return tokens
+            count = str(len(tokens))
+        except ContextOverflowError as error:
+            count = f"about {error.prompt_tokens}"
+        raise RequestError(f"`{field}` has {count} tokens, but this model's maximum context length is {limit}.", field)
+
     def _chat_format(self) -> ChatFormat:
+        self._check_writes()
         if self.chat_format is None:
             raise RequestError(
                 f"{self.name} has no chat template: give it one (--chat-template-file), or use plain completion."
@@ -161,6 +213,7 @@ class Pipeline:
             decoding.top_logprobs,
             constraint,
             forks=plan.forks,
+            media=plan.media,
             keep_share=self._keep_share(plan, decoding),
         )
         text, parser = TokenText(self.tokenizer, self._end_tokens, decoding.stop), plan.new_parser()
@@ -169,7 +222,7 @@ class Pipeline:
 
     def _keep_share(self, plan: _Plan, decoding: Decoding) -> float | None:
         sparse, share = decoding.sparse_prefill, decoding.keep_share or self._sparse.keep_share
-        if sparse is None and self._sparse.threshold is not None:
+        if sparse is None and self._sparse.threshold is not None and not plan.media:
             sparse = len(plan.prompt) - self.generator.cached_length(plan.prompt) >= self._sparse.threshold
         return share if sparse and share < 1 else None
 

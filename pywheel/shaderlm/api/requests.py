@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from shaderlm.media.attachments import Attachment
+
 Role = Literal["system", "user", "assistant", "tool"]
 
 
@@ -67,6 +69,7 @@ class ChatRequest:
     answer_schema: JsonSchema | None
     template_variables: Mapping[str, Any]
     continues: bool  # the last message is the assistant's, and the reply goes on from its end
+    attachments: Mapping[str, Attachment] = field(default_factory=dict)  # by the marks that stand in messages' text
 
 
 @dataclass(frozen=True)
@@ -74,3 +77,9 @@ class CompletionRequest:
     prompts: Sequence[str | Sequence[int]]
     decoding: Decoding
     answer_schema: JsonSchema | None
+
+
+@dataclass(frozen=True)
+class EmbeddingRequest:
+    inputs: Sequence[str | Sequence[int]]
+    dimensions: int | None  # keeps only the first so many

@@ -12,6 +12,7 @@ from shaderlm.api.pipeline import Pipeline
 from shaderlm.api.protocols import about
 from shaderlm.api.protocols.chat_completions import ChatWriter, read_chat
 from shaderlm.api.protocols.completions import CompletionWriter, read_completion
+from shaderlm.api.protocols.embeddings import read_embedding, write_embeddings
 from shaderlm.api.protocols.messages import MessagesWriter
 from shaderlm.api.protocols.messages_request import read_messages
 from shaderlm.api.protocols.responses import ResponsesWriter
@@ -29,26 +30,32 @@ _ONE_MODEL = "/v1/models/"
 async def _chat_completions(pipeline: Pipeline, body: Fields, exchange: Exchange) -> Response:
     request, stream = read_chat(body), body.flag("stream")
     writer = ChatWriter(body, pipeline.name, request.decoding.top_logprobs is not None)
-    return await exchange.reply(pipeline.chat(request), writer, stream)
+    return await exchange.reply(await pipeline.chat(request), writer, stream)
 
 
 async def _completions(pipeline: Pipeline, body: Fields, exchange: Exchange) -> Response:
     request, stream = read_completion(body, pipeline.generator.vocab_size), body.flag("stream")
     writer = CompletionWriter(body, pipeline.name, request, pipeline.tokenizer)
-    return await exchange.reply(pipeline.complete(request), writer, stream)
+    return await exchange.reply(await pipeline.complete(request), writer, stream)
+
+
+async def _embeddings(pipeline: Pipeline, body: Fields, exchange: Exchange) -> Response:
+    encoding = body.choice("encoding_format", "float", "base64")
+    embeddings = await pipeline.embed(read_embedding(body, pipeline.generator.vocab_size, pipeline.pooling.width))
+    return exchange.answer(json_response(write_embeddings(embeddings, pipeline.name, encoding)))
 
 
 async def _messages(pipeline: Pipeline, body: Fields, exchange: Exchange) -> Response:
     request, stream = read_messages(body), body.flag("stream")
     writer = MessagesWriter(pipeline.name, request.decoding.top_logprobs is not None)
-    return await exchange.reply(pipeline.chat(request), writer, stream)
+    return await exchange.reply(await pipeline.chat(request), writer, stream)
 
 
 async def _responses(pipeline: Pipeline, body: Fields, exchange: Exchange) -> Response:
     (request, origins), stream = read_responses(body), body.flag("stream")
     writer = ResponsesWriter(body, pipeline.name, origins, request.decoding.top_logprobs is not None)
     try:
-        job = pipeline.chat(request)
+        job = await pipeline.chat(request)
     except ContextOverflowError as error:
         if not stream:
             raise
@@ -60,10 +67,11 @@ async def _responses(pipeline: Pipeline, body: Fields, exchange: Exchange) -> Re
 _REPLIES: dict[str, Callable[[Pipeline, Fields, Exchange], Awaitable[Response]]] = {
     "/v1/chat/completions": _chat_completions,
     "/v1/completions": _completions,
+    "/v1/embeddings": _embeddings,
     "/v1/messages": _messages,
     "/v1/responses": _responses,
 }
-_QUERIES: dict[str, Callable[[Pipeline, Fields], Json]] = {
+_QUERIES: dict[str, Callable[[Pipeline, Fields], Awaitable[Json]]] = {
     "/v1/messages/count_tokens": about.count_tokens,
     "/tokenize": about.tokenize,
     "/detokenize": about.detokenize,
@@ -95,7 +103,7 @@ async def handle(engine: Engine | None, method: str, path: str, headers: Mapping
         if len(body) > MAX_BODY_BYTES or pipeline is None:
             return exchange.refuse(TOO_LARGE if pipeline else _NO_MODEL)
         if route in _QUERIES:
-            return exchange.answer(json_response(_QUERIES[route](pipeline, parse_body(body))))
+            return exchange.answer(json_response(await _QUERIES[route](pipeline, parse_body(body))))
         return await _REPLIES[route](pipeline, parse_body(body), exchange)
     except asyncio.CancelledError:
         exchange.end(CANCELLED)

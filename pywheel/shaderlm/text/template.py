@@ -25,21 +25,34 @@ class TemplateError(RequestError):
 class Prompt:
     """Rendered text. Only the parts that the template wrote can hold a control token."""
 
-    def __init__(self, text: str, trusted: bytes, tokenizer: Tokenizer) -> None:
+    def __init__(self, text: str, trusted: bytes, tokenizer: Tokenizer, *, first: bool = True) -> None:
+        """Only the `first` part of a prompt starts with BOS."""
         self.text = text
+        self._first = first
         self._trusted = trusted
         self._tokenizer = tokenizer
 
     @cached_property
     def tokens(self) -> list[int]:
-        return self._tokenizer.with_bos(self._tokenizer.encode_mixed(self.text, self._trusted))
+        tokens = self._tokenizer.encode_mixed(self.text, self._trusted)
+        return self._tokenizer.with_bos(tokens) if self._first else tokens
+
+    def __add__(self, other: "Prompt") -> "Prompt":
+        return Prompt(self.text + other.text, self._trusted + other._trusted, self._tokenizer, first=self._first)
+
+    def between(self, start: int, end: int) -> "Prompt":
+        return Prompt(self.text[start:end], self._trusted[start:end], self._tokenizer, first=self._first and not start)
+
+    def without_own_space(self) -> "Prompt":
+        """Without the space at its end, if the template wrote one."""
+        return self.until(len(self.text) - (self.text.endswith(" ") and self._trusted[-1]))
 
     def until(self, end: int) -> "Prompt":
         """The first `end` characters."""
-        return Prompt(self.text[:end], self._trusted[:end], self._tokenizer)
+        return self.between(0, end)
 
     def followed_by(self, text: str, *, special: bool = False) -> "Prompt":
-        return Prompt(self.text + text, self._trusted + bytes([special]) * len(text), self._tokenizer)
+        return self + Prompt(text, bytes([special]) * len(text), self._tokenizer)
 
 
 class ChatTemplate:

@@ -13,9 +13,13 @@ LEAST_APART = 8  # tokens; each fork costs a step and a copy of the state
 _TEXT = "\N{REFERENCE MARK}"  # begins unlike any real message
 
 
-def likely_forks(chat_format: ChatFormat, request: ChatRequest, tokens: list[int]) -> list[int]:
+def likely_forks(chat_format: ChatFormat, request: ChatRequest, marked: list[int], tokens: list[int]) -> list[int]:
+    """`marked` is the prompt as rendered, and `tokens` has pictures and sound in place of their marks."""
     forks: list[int] = []
-    for fork in sorted(_shared_lengths(chat_format, request, tokens)):
+    before, after = common_length(marked, tokens), common_length(marked[::-1], tokens[::-1])
+    for fork in sorted(_shared_lengths(chat_format, request, marked)):
+        if fork > before:
+            fork = fork + len(tokens) - len(marked) if len(marked) - fork <= after else before
         if fork >= max(forks, default=0) + LEAST_APART:
             forks.append(fork)
     return forks

@@ -27,7 +27,8 @@ def health(pipeline: Pipeline | None) -> Json:
 
 def model(pipeline: Pipeline) -> Json:
     """With the fields of both OpenAI's and Anthropic's model objects."""
-    chat, context_size = pipeline.chat_format, pipeline.generator.context_size
+    only_embeds, context_size = pipeline.pooling.only_embeds, pipeline.generator.context_size
+    chat = None if only_embeds else pipeline.chat_format
     return {
         "id": pipeline.name,
         "object": "model",
@@ -40,10 +41,13 @@ def model(pipeline: Pipeline) -> Json:
         "tool_format": chat.output.name if chat else None,
         "capabilities": {
             "chat": chat is not None,
+            "embeddings": only_embeds,
             "tools": bool(chat and chat.native_tools),
             "parallel_tool_calls": bool(chat and chat.parallel_calls),
             "thinking": bool(chat and chat.output.reasoning),
             "thinking_switch": bool(chat and chat.abilities.thinking_switch),
+            "vision": "image" in pipeline.attachments.runners,
+            "audio": "audio" in pipeline.attachments.runners,
         },
     }
 
@@ -59,30 +63,30 @@ def _check_size(text: str, field: str) -> None:
         raise RequestError(f"`{field}` is longer than the limit of {MAX_TOKENIZE_CHARS:,} characters to count.", field)
 
 
-def _chat_tokens(pipeline: Pipeline, request: ChatRequest) -> list[int]:
+async def _chat_tokens(pipeline: Pipeline, request: ChatRequest) -> list[int]:
     prompt = pipeline.chat_prompt(request).rendered
     _check_size(prompt.text, "messages")
-    return prompt.tokens
+    return await pipeline.chat_tokens(request, prompt)
 
 
-def count_tokens(pipeline: Pipeline, body: Fields) -> Json:
-    return {"input_tokens": len(_chat_tokens(pipeline, read_messages(body)))}
+async def count_tokens(pipeline: Pipeline, body: Fields) -> Json:
+    return {"input_tokens": len(await _chat_tokens(pipeline, read_messages(body)))}
 
 
-def tokenize(pipeline: Pipeline, body: Fields) -> Json:
+async def tokenize(pipeline: Pipeline, body: Fields) -> Json:
     """Takes the fields of llama.cpp's route and of vLLM's."""
     if "messages" in body:
-        tokens = _chat_tokens(pipeline, read_chat(body))
+        tokens = await _chat_tokens(pipeline, read_chat(body))
     else:
         key = body.first("content", "prompt", "text")
         _check_size(text := body.required_text(key), key)
         tokens = pipeline.tokenizer.encode(text, special=body.flag("parse_special") is not False)
         if body.flag(body.first("add_special", "add_special_tokens")):
-            tokens = pipeline.tokenizer.with_bos(tokens)
+            tokens = pipeline.tokenizer.with_eos(pipeline.tokenizer.with_bos(tokens))
     return {"tokens": tokens, "count": len(tokens)}
 
 
-def detokenize(pipeline: Pipeline, body: Fields) -> Json:
+async def detokenize(pipeline: Pipeline, body: Fields) -> Json:
     body.required("tokens", body.get("tokens"))
     tokens = body.token_ids("tokens", body.items("tokens"), pipeline.generator.vocab_size)
     return {"content": pipeline.tokenizer.decode(tokens)}

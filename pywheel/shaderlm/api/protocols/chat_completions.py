@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from shaderlm.api.fields import Fields, Json
 from shaderlm.api.protocols import reading
 from shaderlm.api.protocols.chunks import ChunkWriter, Piece
+from shaderlm.api.protocols.media_parts import Marks
 from shaderlm.api.protocols.writing import logprob_entries
 from shaderlm.api.requests import ChatRequest, Message, PastCall, ToolUse
 from shaderlm.events import CallArguments, CallStart, Content, Reasoning, Reply, Token
@@ -14,8 +15,9 @@ def read_chat(body: Fields) -> ChatRequest:
     body.required("messages", body.get("messages"))
     if body.get("functions"):
         raise body.error("functions", "is not supported; use `tools`")
+    marks = Marks()
     return ChatRequest(
-        messages=[_message(message) for message in body.objects("messages")],
+        messages=[_message(message, marks) for message in body.objects("messages")],
         decoding=reading.read_decoding(body, reading.read_top_logprobs(body, body.flag("logprobs"))),
         tool_use=_tool_use(body),
         answer_schema=reading.read_answer_format(body.object("response_format")),
@@ -23,11 +25,12 @@ def read_chat(body: Fields) -> ChatRequest:
             body, reading.read_effort(body.object("reasoning"), "effort")
         ),
         continues=bool(body.flag("continue_final_message")),
+        attachments=marks,
     )
 
 
-def _message(message: Fields) -> Message:
-    role, text = reading.read_role(message, "tool"), reading.read_text(message, "content")
+def _message(message: Fields, marks: Marks) -> Message:
+    role, text = reading.read_role(message, "tool"), reading.read_text(message, "content", marks)
     if role != "assistant":
         return Message(role, text, call_id=message.text("tool_call_id") or "")
     reasoning = message.text(message.first("reasoning_content", "reasoning")) or ""

@@ -21,7 +21,7 @@ def read_completion(body: Fields, vocab_size: int) -> CompletionRequest:
         top_logprobs = reading.read_top_logprobs(body, body.flag("logprobs"))
     else:
         top_logprobs = body.integer("logprobs", 0, MAX_TOP_LOGPROBS)
-    prompts, decoding = _prompts(body, vocab_size), reading.read_decoding(body, top_logprobs)
+    prompts, decoding = read_prompts(body, "prompt", vocab_size), reading.read_decoding(body, top_logprobs)
     if len(prompts) * decoding.choices > MAX_CHOICES:
         raise body.error("prompt", f"and `n` ask for more than the limit of {MAX_CHOICES} choices")
     if body.text("suffix"):
@@ -33,14 +33,14 @@ def read_completion(body: Fields, vocab_size: int) -> CompletionRequest:
     return CompletionRequest(prompts, decoding, reading.read_answer_format(body.object("response_format")))
 
 
-def _prompts(body: Fields, vocab_size: int) -> list[str | Sequence[int]]:
-    prompt = body.required("prompt", body.get("prompt"))
+def read_prompts(body: Fields, key: str, vocab_size: int) -> list[str | Sequence[int]]:
+    prompt = body.required(key, body.get(key))
     if isinstance(prompt, str):
         return [prompt]
-    items = body.items("prompt")
+    items = body.items(key)
     if not items or not all(isinstance(item, str | list) for item in items):
-        return [body.token_ids("prompt", items, vocab_size)]
-    return [item if isinstance(item, str) else body.token_ids("prompt", item, vocab_size) for item in items]
+        return [body.token_ids(key, items, vocab_size)]
+    return [item if isinstance(item, str) else body.token_ids(key, item, vocab_size) for item in items]
 
 
 class CompletionWriter(ChunkWriter):

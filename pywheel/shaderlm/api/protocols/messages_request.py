@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from shaderlm.api.fields import Fields
 from shaderlm.api.protocols import reading
+from shaderlm.api.protocols.media_parts import Marks
 from shaderlm.api.requests import ChatRequest, Message, Tool, ToolUse
 from shaderlm.text.output import json_text
 
@@ -15,9 +16,10 @@ def read_messages(body: Fields) -> ChatRequest:
     body.required("messages", body.get("messages"))
     tool_use = _tool_use(body)
     deferred = {tool.name: tool for tool in tool_use.tools if tool.deferred}
-    messages = [Message("system", reading.read_text(body, "system"))]
+    marks = Marks()
+    messages = [Message("system", reading.read_text(body, "system", marks))]
     for message in body.objects("messages"):
-        messages += _turn(message, deferred)
+        messages += _turn(message, deferred, marks)
     output = body.object("output_config")
     answer = output.object("format") if "format" in output else body.object("output_format")
     variables = reading.read_template_variables(body, None)
@@ -31,17 +33,18 @@ def read_messages(body: Fields) -> ChatRequest:
         answer_schema=reading.read_answer_format(answer, strict=True),
         template_variables=variables,
         continues=True,
+        attachments=marks,
     )
 
 
-def _turn(message: Fields, deferred: dict[str, Tool]) -> Iterator[Message]:
+def _turn(message: Fields, deferred: dict[str, Tool], marks: Marks) -> Iterator[Message]:
     role = reading.read_role(message)
     texts, thoughts, calls, has_results = [], [], [], False
     for block in reading.read_parts(message, "content"):
         match block.text("type"):
             case "tool_result":
                 has_results = True
-                yield _result(block, deferred)
+                yield _result(block, deferred, marks)
             case "tool_use" if role == "assistant":
                 calls.append(reading.past_call(block.text("id"), block.required_text("name"), block.get("input")))
             case "thinking":
@@ -49,25 +52,25 @@ def _turn(message: Fields, deferred: dict[str, Tool]) -> Iterator[Message]:
             case "redacted_thinking":
                 pass
             case _:
-                texts.append(_block_text(block, deferred))
+                texts.append(_block_text(block, deferred, marks))
     if texts or not has_results:
         # The assistant's text was cut into blocks at its calls, with its own whitespace kept.
-        yield Message(role, ("" if role == "assistant" else "\n").join(texts), "\n".join(thoughts), tuple(calls))
+        yield Message(role, marks.join(texts, "" if role == "assistant" else "\n"), "\n".join(thoughts), tuple(calls))
 
 
-def _block_text(block: Fields, deferred: dict[str, Tool]) -> str:
+def _block_text(block: Fields, deferred: dict[str, Tool], marks: Marks) -> str:
     match block.text("type"):
         case "document" if block.object("source").text("type") == "text":
             return block.object("source").required_text("data")
         case "search_result":
-            return "\n".join(filter(None, [block.text("title"), reading.read_text(block, "content")]))
+            return "\n".join(filter(None, [block.text("title"), reading.read_text(block, "content", marks)]))
         case "tool_reference":
             return _loaded(block.required_text("tool_name"), deferred)
         case "tool_addition":
             return _loaded(block.object("tool").required_text("name"), deferred)
         case "tool_removal":
             return f"The tool {block.object('tool').required_text('name')} can no longer be called."
-    return reading.part_text(block)
+    return reading.part_text(block, marks)
 
 
 def _loaded(name: str, deferred: dict[str, Tool]) -> str:
@@ -78,8 +81,8 @@ def _loaded(name: str, deferred: dict[str, Tool]) -> str:
     return f"This tool can now be called: {json_text.encode(declaration)}"
 
 
-def _result(block: Fields, deferred: dict[str, Tool]) -> Message:
-    text = "\n".join(_block_text(part, deferred) for part in reading.read_parts(block, "content"))
+def _result(block: Fields, deferred: dict[str, Tool], marks: Marks) -> Message:
+    text = marks.join(_block_text(part, deferred, marks) for part in reading.read_parts(block, "content"))
     # No template has a place for the flag.
     return Message(
         "tool", f"Error: {text}" if block.flag("is_error") else text, call_id=block.text("tool_use_id") or ""

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from shaderlm.api.fields import Fields
+from shaderlm.api.protocols.media_parts import MEDIA_PARTS, Marks
 from shaderlm.api.requests import Decoding, JsonSchema, PastCall, Role, Tool, ToolUse
 from shaderlm.engine.requests import MAX_TOP_LOGPROBS
 from shaderlm.errors import RequestError
@@ -13,7 +14,7 @@ from shaderlm.text.output.json_text import as_arguments
 
 _TOOL_NAME = re.compile(r'[^\s<>\[\]{}"\\]+')
 _TEXT_PARTS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
-_MEDIA_PARTS = re.compile("image|audio|video|file|document")
+_OTHER_MEDIA = re.compile("video|file|document")
 _EFFORTS = {
     "none": "low",
     "minimal": "low",
@@ -104,17 +105,19 @@ def read_parts(holder: Fields, key: str) -> list[Fields]:
     return Fields({holder.path(key): typed}).objects(holder.path(key))
 
 
-def part_text(part: Fields) -> str:
+def part_text(part: Fields, marks: Marks) -> str:
     kind = part.text("type") or "text"
     if kind in _TEXT_PARTS:
         return part.text(_TEXT_PARTS[kind]) or ""
-    if _MEDIA_PARTS.search(kind):
-        raise part.error("type", f"is {kind[:40]!r}, but this model takes only text")
+    if kind in MEDIA_PARTS:
+        return marks.add(part, MEDIA_PARTS[kind])
+    if _OTHER_MEDIA.search(kind):
+        raise part.error("type", f"is {kind[:40]!r}, but only text, pictures and sound are supported")
     raise part.error("type", f"is {kind[:40]!r}, which is not a known kind of content")
 
 
-def read_text(holder: Fields, key: str) -> str:
-    return "\n".join(map(part_text, read_parts(holder, key)))
+def read_text(holder: Fields, key: str, marks: Marks) -> str:
+    return marks.join(part_text(part, marks) for part in read_parts(holder, key))
 
 
 def past_call(call_id: str | None, name: str, arguments: object) -> PastCall:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from shaderlm.api.fields import Fields
 from shaderlm.api.protocols import reading
+from shaderlm.api.protocols.media_parts import Marks
 from shaderlm.api.requests import ChatRequest, JsonSchema, Message, Tool, ToolUse
 
 # Models know only function tools. A custom tool, which takes raw text, is shown as one with this single parameter.
@@ -30,8 +31,9 @@ def read_responses(body: Fields) -> tuple[ChatRequest, Mapping[str, ToolOrigin]]
     tools = [tool for holder in holders for tool in _tools(holder, None)]
     wants_logprobs = "message.output_text.logprobs" in body.items("include") or bool(body.get("top_logprobs"))
     top_logprobs = reading.read_top_logprobs(body, wants_logprobs or body.flag("logprobs"))
+    marks = Marks()
     request = ChatRequest(
-        messages=[Message("system", reading.read_text(body, "instructions")), *_input(body)],
+        messages=[Message("system", reading.read_text(body, "instructions", marks)), *_input(body, marks)],
         decoding=reading.read_decoding(body, top_logprobs, max_choices=1),
         tool_use=_tool_use(body, [tool for tool, _ in tools]),
         answer_schema=reading.read_answer_format(body.object("text").object("format")),
@@ -39,6 +41,7 @@ def read_responses(body: Fields) -> tuple[ChatRequest, Mapping[str, ToolOrigin]]
             body, reading.read_effort(body.object("reasoning"), "effort")
         ),
         continues=bool(body.flag("continue_final_message")),
+        attachments=marks,
     )
     return request, {tool.name: origin for tool, origin in tools}
 
@@ -51,14 +54,14 @@ def _named(item: Fields) -> str:
     return _full_name(item.text("namespace"), item.required_text("name"))
 
 
-def _input(body: Fields) -> Iterator[Message]:
+def _input(body: Fields, marks: Marks) -> Iterator[Message]:
     if isinstance(body.required("input", body.get("input")), str):
         yield Message("user", body.required_text("input"))
         return
     for item in body.objects("input"):
         match item.text("type") or "message":
             case "message":
-                yield Message(reading.read_role(item), reading.read_text(item, "content"))
+                yield Message(reading.read_role(item), reading.read_text(item, "content", marks))
             case "reasoning":
                 parts = item.objects("content") or item.objects("summary")
                 yield Message("assistant", reasoning="\n".join(part.text("text") or "" for part in parts))
@@ -69,7 +72,7 @@ def _input(body: Fields) -> Iterator[Message]:
                 call = reading.past_call(item.text("call_id"), _named(item), {CUSTOM_INPUT: item.text("input") or ""})
                 yield Message("assistant", calls=(call,))
             case "function_call_output" | "custom_tool_call_output":
-                yield Message("tool", reading.read_text(item, "output"), call_id=item.text("call_id") or "")
+                yield Message("tool", reading.read_text(item, "output", marks), call_id=item.text("call_id") or "")
             case "item_reference":
                 raise item.error("type", "refers to a stored item, but nothing is stored; send the item itself")
             # Any other item lists more tools, or is the work of a hosted one.

@@ -1,0 +1,29 @@
+"""OpenAI's `/v1/embeddings`."""
+
+import base64
+
+from shaderlm.api.embedding import Embeddings
+from shaderlm.api.fields import Fields, Json
+from shaderlm.api.protocols.completions import read_prompts
+from shaderlm.api.requests import EmbeddingRequest
+from shaderlm.limits import MAX_EMBEDDING_INPUTS
+
+
+def read_embedding(body: Fields, vocab_size: int, width: int) -> EmbeddingRequest:
+    inputs = read_prompts(body, "input", vocab_size)
+    if len(inputs) > MAX_EMBEDDING_INPUTS:
+        raise body.error("input", f"has more than the limit of {MAX_EMBEDDING_INPUTS:,} texts")
+    return EmbeddingRequest(inputs, body.integer("dimensions", 1, width))
+
+
+def write_embeddings(embeddings: Embeddings, model: str, encoding: str | None) -> Json:
+    values = [
+        base64.b64encode(vector.astype("<f4").tobytes()).decode() if encoding == "base64" else vector.tolist()
+        for vector in embeddings.vectors
+    ]
+    return {
+        "object": "list",
+        "data": [{"object": "embedding", "index": index, "embedding": value} for index, value in enumerate(values)],
+        "model": model,
+        "usage": {"prompt_tokens": embeddings.prompt_tokens, "total_tokens": embeddings.prompt_tokens},
+    }
