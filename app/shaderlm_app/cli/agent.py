@@ -33,6 +33,7 @@ class Served:
     model: str
     context: int
     thinks: bool
+    sees: bool
 
     @property
     def output(self) -> int:
@@ -61,6 +62,8 @@ def _opencode(served: Served) -> str:
         "name": served.model,
         "tool_call": True,
         "reasoning": served.thinks,
+        "attachment": served.sees,
+        "modalities": {"input": ["text", "image"] if served.sees else ["text"], "output": ["text"]},
         "limit": {"context": served.context, "output": served.output},
     }
     provider = {
@@ -83,7 +86,8 @@ def _codex(served: Served) -> str:
         f"model_context_window = {served.context}",
         f"model_auto_compact_token_limit = {served.context - served.output}",
         'web_search = "disabled"',
-        "features.view_image = false",  # a picture in the history would have every later request refused
+        # Without vision, a picture in the history would have every later request refused.
+        *([] if served.sees else ["features.view_image = false"]),
         "",
         "[model_providers.shaderlm]",
         'name = "shaderlm"',
@@ -119,7 +123,8 @@ def _ask_server(url: str, api_key: str | None) -> Served:
         ) from error
     try:
         [model] = json.loads(answer)["data"]
-        return Served(url, api_key, model["id"], int(model["context_size"]), model["capabilities"]["thinking"])
+        can = model["capabilities"]
+        return Served(url, api_key, model["id"], int(model["context_size"]), can["thinking"], can["vision"])
     except (ValueError, KeyError, TypeError) as error:
         raise ShaderLMError(f"The server at {url} has no model loaded, or is not shaderlm.") from error
 

@@ -8,8 +8,9 @@ from typing import Any
 
 from shaderlm.api.blocking import SyncEngine
 from shaderlm.api.engine import CompletionOptions
-from shaderlm.errors import ContextOverflowError, ShaderLMError
+from shaderlm.errors import ContextOverflowError, RequestError, ShaderLMError
 from shaderlm.events import Content, Event, Prefill, Reasoning, Reply
+from shaderlm_app.cli.media_input import MediaPart, named_by_file
 from shaderlm_app.cli.terminal import ProgressDisplay, note, printable, report_error
 
 _QUOTES = '"""'
@@ -28,10 +29,12 @@ class Conversation:
     think: bool | None
     raw: bool  # each text is continued on its own
     turns: list[dict[str, Any]] = field(default_factory=list)
+    attached: list[MediaPart] = field(default_factory=list)  # to the next message
 
     def answer(self, text: str) -> Reply:
         """Whatever was printed of the reply stays in the conversation, even if it is interrupted."""
-        asked = {"role": "user", "content": text}
+        parts, self.attached = self.attached, []
+        asked = {"role": "user", "content": [*(part.content for part in parts), text] if parts else text}
         if self.raw:
             events = self.engine.complete(text, stream=True, **self.options)
         else:
@@ -42,6 +45,8 @@ class Conversation:
         try:
             with contextlib.closing(events):
                 reply = _print_reply(events, printed)
+        except RequestError as error:
+            raise named_by_file(error, parts) from None
         finally:
             if printed:
                 self.turns += asked, {"role": "assistant", "content": "".join(printed)}

@@ -68,6 +68,9 @@ class LoadFlags(DeviceFlags):
     tool_format: Annotated[
         str | None, _loading(f"The syntax of tool calls, if not the template's: {', '.join(TOOL_FORMATS)}.")
     ] = None
+    mmproj: Annotated[
+        str | None, _loading("The file or URL of the model's encoders, or none. By default found with the model.")
+    ] = None
 
     def options(self) -> "LoadOptions":
         """For `shaderlm.load`. Call this first, so that a mistake shows before a download."""
@@ -87,6 +90,7 @@ class LoadFlags(DeviceFlags):
             "draft_tokens": self.draft_tokens,
             "chat_template": template,
             "tool_format": self.tool_format,
+            "mmproj": self.mmproj,
         }
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -9,6 +10,7 @@ import typer
 import shaderlm
 from shaderlm.errors import ShaderLMError
 from shaderlm_app.cli.flags import LoadFlags, Model
+from shaderlm_app.cli.media_input import media_part
 from shaderlm_app.cli.opening import open_runnable
 from shaderlm_app.cli.terminal import ProgressDisplay, note
 from shaderlm_app.cli.text_input import PipedInput, stdin_is_terminal
@@ -57,6 +59,9 @@ def run(
     system: Annotated[str | None, typer.Option(help="A system prompt.")] = None,
     think: Annotated[bool | None, typer.Option(help="Turn a reasoning model's thinking on or off.")] = None,
     raw: Annotated[bool, typer.Option("--raw", help="Continue the text, with no chat template.")] = False,
+    image: Annotated[list[Path] | None, typer.Option(help="A picture for the first message. Repeatable.")] = None,
+    audio: Annotated[list[Path] | None, typer.Option(help="A sound file for the first message. Repeatable.")] = None,
+    low_detail: Annotated[bool, typer.Option("--low-detail", help="Read pictures faster, in few tokens.")] = False,
     sampling: SamplingFlags,
     load: LoadFlags,
 ) -> None:
@@ -64,6 +69,8 @@ def run(
     from shaderlm_app.cli.conversation import Conversation, chat_in_terminal
 
     options = load.options()
+    parts = [media_part("image", path, low_detail=low_detail) for path in image or ()]
+    parts += [media_part("audio", path) for path in audio or ()]
     piped = None if stdin_is_terminal() else PipedInput()
     file = open_runnable(model, load.quantize)
     with ProgressDisplay() as options["on_progress"]:
@@ -74,9 +81,10 @@ def run(
         if not (raw or options["chat_template"] or "tokenizer.chat_template" in file.metadata):
             note("This model has no chat template, so it continues the text.")
             raw = True
-        if raw and system is not None:
-            raise ShaderLMError("--system needs a chat template.")
+        if raw and (parts or system is not None):
+            raise ShaderLMError(f"--{parts[0].kind if parts else 'system'} needs a chat template.")
         conversation = Conversation(engine, sampling.options(file.metadata), system=system, think=think, raw=raw)
+        conversation.attached += parts
         if text is None:
             chat_in_terminal(conversation)
         else:

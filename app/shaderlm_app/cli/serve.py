@@ -28,6 +28,9 @@ def serve(
     allow_host: Annotated[list[str] | None, _serving(help="Accept this Host header too. Repeatable.")] = None,
     allow_origin: Annotated[list[str] | None, _serving(help="Let this site's pages call. Repeatable.")] = None,
     max_queue: Annotated[int, _serving(help="Past this many waiting requests, answer 429.", min=1)] = 256,
+    fetch_media: Annotated[
+        bool, _serving("--fetch-media", help="Fetch pictures and sound from any address that a client names.")
+    ] = False,
     specprefill_threshold: Annotated[
         int | None,
         _serving(help="Read prompts with this many new tokens sparsely, which is lossy. Needs --draft.", min=1),
@@ -41,7 +44,7 @@ def serve(
     from shaderlm_app.server import EngineHolder, Server, ServerSettings
 
     options = load.options()
-    options["max_queue"] = max_queue
+    options["max_queue"], options["fetch_media"] = max_queue, fetch_media
     options["specprefill_threshold"], options["specprefill_keep_pct"] = specprefill_threshold, specprefill_keep_pct
     holder = EngineHolder()
     # Bound first, so that a port which is taken shows before a download.
