@@ -25,7 +25,7 @@ from shaderlm.weights.model_file import ModelFile
 from shaderlm.weights.resolve import local_path, open_model
 from shaderlm.weights.store import list_models, remove
 from shaderlm_app.desktop import uploads
-from shaderlm_app.desktop.chat_store import ChatStore, Json
+from shaderlm_app.desktop.chat_store import ChatStore, Json, StoreError
 from shaderlm_app.desktop.job import Job
 from shaderlm_app.server import EngineHolder
 
@@ -122,6 +122,11 @@ class Models:
             await self._unload()
         await asyncio.to_thread(remove, name)
 
+    def _note(self, change: Json) -> None:
+        """A full disk must not keep a model from loading."""
+        with contextlib.suppress(StoreError):
+            self._store.set_preferences(change)
+
     async def _unload(self) -> None:
         self._loaded = None
         await self._holder.swap(None)
@@ -150,15 +155,15 @@ class Models:
         with contextlib.ExitStack() as stack:
             stack.callback(file.close)
             await self._unload()
-            self._store.set_preferences({"loading": name})
+            self._note({"loading": name})
             stack.pop_all()
         try:
             await self._holder.swap(await shaderlm.load(file, **options))
         finally:
-            self._store.set_preferences({"loading": None})
+            self._note({"loading": None})
         self._loaded = name
         self._crashed.discard(name)
-        self._store.set_preferences({"model": name})
+        self._note({"model": name})
         return name
 
 

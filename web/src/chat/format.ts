@@ -92,11 +92,6 @@ export type ChatPatch = Partial<Omit<Chat, "version" | "id" | "created">>;
 
 export const defaultSettings = (): Settings => v.parse(settingsSchema, {});
 
-/** `crypto.randomUUID` is missing on plain HTTP. */
-export function newId(): string {
-  return Array.from(crypto.getRandomValues(new Uint8Array(10)), (byte) => byte.toString(16).padStart(2, "0")).join("");
-}
-
 export function applyPatch(chat: Chat, patch: ChatPatch): Chat {
   const messages = new Map(chat.messages.map((message) => [message.id, message]));
   for (const message of patch.messages ?? []) messages.set(message.id, message);

@@ -16,7 +16,11 @@ export class Failure extends Error {
 export const connectionLost = () =>
   new Failure({ message: "The connection to the engine was lost.", code: "connection_lost" });
 
+export const storageFull = () =>
+  new Failure({ message: "The browser's storage is full. Delete a model or free disk space.", code: "storage_full" });
+
 export function describe(error: unknown): ErrorBody {
+  if (error instanceof DOMException && error.name === "QuotaExceededError") return describe(storageFull());
   return {
     message: error instanceof Error ? error.message : String(error),
     code: error instanceof Failure ? error.code : null,

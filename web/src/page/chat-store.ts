@@ -1,6 +1,7 @@
 // Chats and preferences in IndexedDB. Each message is a record, so saving a streamed reply writes only that reply.
 import { type DBSchema, type IDBPDatabase, openDB } from "idb";
 import type { Chat, ChatPatch, ChatSummary, Message } from "../chat/format.ts";
+import { Failure } from "../common/http.ts";
 
 interface Schema extends DBSchema {
   chats: { key: string; value: Omit<Chat, "messages"> };
@@ -8,6 +9,7 @@ interface Schema extends DBSchema {
   preferences: { key: string; value: unknown };
 }
 
+const VERSION = 1;
 const BOTH = ["chats", "messages"] as const;
 let opened: Promise<IDBPDatabase<Schema>> | undefined;
 
@@ -15,7 +17,7 @@ function database(): Promise<IDBPDatabase<Schema>> {
   const forget = () => {
     opened = undefined;
   };
-  opened ??= openDB<Schema>("shaderlm", 1, {
+  opened ??= openDB<Schema>("shaderlm", VERSION, {
     upgrade(created) {
       created.createObjectStore("chats", { keyPath: "id" });
       created.createObjectStore("messages");
@@ -24,6 +26,10 @@ function database(): Promise<IDBPDatabase<Schema>> {
     // A newer version in another tab wants to upgrade the database.
     blocking: () => void opened?.then((old) => old.close()).then(forget),
     terminated: forget,
+  }).catch((error) => {
+    forget();
+    if (error.name !== "VersionError") throw error;
+    throw new Failure({ message: "A newer version of shaderlm wrote the stored chats. Reload the page to get it." });
   });
   return opened;
 }

@@ -1,6 +1,6 @@
 // A tab notes the model that it is working with, and takes the note back when it is done or closes in good order.
 // A note whose tab is gone means a crash. localStorage is used because it can be written while the page closes.
-import { newId } from "../chat/format.ts";
+import { newId } from "../common/id.ts";
 
 const PREFIX = "shaderlm-at-work:";
 

@@ -1,7 +1,8 @@
 // Models in the origin private file system: a folder each. A model counts only once its list of parts is written.
-import { newId } from "../chat/format.ts";
+
 import type { StoredModel } from "../common/app-routes.ts";
-import { Failure } from "../common/http.ts";
+import { describe, Failure, storageFull } from "../common/http.ts";
+import { newId } from "../common/id.ts";
 
 const ROOT = "shaderlm-models";
 const VERSION = 1;
@@ -100,9 +101,6 @@ export function removeModel(id: string): Promise<void> {
   });
 }
 
-const storageFull = () =>
-  new Failure({ message: "The browser's storage is full. Delete a model or free some disk space, then try again." });
-
 function diskWriter(handle: FileSystemSyncAccessHandle): Writer {
   return {
     size: handle.getSize(),
@@ -110,7 +108,7 @@ function diskWriter(handle: FileSystemSyncAccessHandle): Writer {
       try {
         if (handle.write(data, { at: this.size }) !== data.length) throw storageFull();
       } catch (error) {
-        throw (error as Error).name === "QuotaExceededError" ? storageFull() : error;
+        throw new Failure(describe(error)); // Python shows its message
       }
       this.size += data.length;
     },

@@ -22,11 +22,15 @@ export const CATALOGUE = [
   SMALL,
   entry("ggml-org/gemma-3-1b-it-GGUF:Q4_K_M", "Gemma 3 1B", 806e6, "Plain, quick answers"),
   MEDIUM,
+  entry("ggml-org/SmolLM3-3B-GGUF:Q4_K_M", "SmolLM3 3B", 1.92e9, "Reasoning in six languages"),
   entry("unsloth/Qwen3.5-2B-GGUF:Q4_K_M", "Qwen3.5 2B", 2e9, "Sees pictures, and suits long chats"),
+  entry("mistralai/Ministral-3-3B-Instruct-2512-GGUF:Q4_K_M", "Ministral 3 3B", 2.15e9, "Direct answers and tools"),
+  entry("unsloth/Phi-4-mini-instruct-GGUF:Q4_K_M", "Phi-4 mini", 2.49e9, "Maths and code"),
   LARGE,
   entry("unsloth/gemma-4-E2B-it-GGUF:Q4_K_M", "Gemma 4 E2B", 4.1e9, "Sees pictures and hears sound"),
-  entry("Qwen/Qwen3-8B-GGUF:Q4_K_M", "Qwen3 8B", 5.03e9, "Better answers, for a GPU with 8 GB"),
-  entry("ggml-org/gpt-oss-20b-GGUF", "gpt-oss 20B", 12.1e9, "The best reasoning here; needs a GPU with 16 GB"),
+  entry("unsloth/Qwen3.5-9B-GGUF:Q4_K_M", "Qwen3.5 9B", 6.6e9, "Better answers, for a GPU with 8 GB"),
+  entry("ggml-org/gpt-oss-20b-GGUF", "gpt-oss 20B", 12.1e9, "Strong reasoning, for a GPU with 16 GB"),
+  entry("unsloth/Qwen3.6-35B-A3B-GGUF:UD-Q4_K_M", "Qwen3.6 35B-A3B", 23e9, "For coding agents, on a GPU with 32 GB"),
 ];
 
 /** WebGPU does not tell a GPU's memory, so its kind and the system's memory stand in for it. */

@@ -7,10 +7,10 @@ import {
   type Chat,
   type ChatPatch,
   type ChatSummary,
-  newId,
   type Settings,
 } from "../chat/format.ts";
-import { describe } from "../common/http.ts";
+import { describe, Failure } from "../common/http.ts";
+import { newId } from "../common/id.ts";
 import { formatCount } from "../common/units.ts";
 import { get, send } from "./api.ts";
 import { notify, report } from "./notices.ts";
@@ -18,12 +18,18 @@ import { preferences, setPreferences } from "./preferences.ts";
 
 type News = { id: string; patch: ChatPatch } | { id: string; deleted: boolean };
 
-export const summaries = signal<ChatSummary[]>([]);
+const stored = signal<ChatSummary[]>([]);
 export const search = signal("");
 /** Null is a new chat, which is stored with its first message. */
 export const openId = signal<string | null>(null);
-/** The open chat, and one that a reply is being written to. */
+/** The open chat, one that a reply is being written to, and those that could not be saved. */
 export const held = signal<Record<string, Chat>>({});
+/** Why a chat's last save failed, by its id. */
+export const unsaved = signal(new Map<string, string>());
+export const summaries = computed<ChatSummary[]>(() => {
+  if (!unsaved.value.size) return stored.value;
+  return [...unsavedChats(), ...stored.value.filter(({ id }) => !unsaved.value.has(id))];
+});
 export const chat = computed(() => held.value[openId.value ?? ""] ?? null);
 export const settings = computed(() => chat.value?.settings ?? preferences.value.settings);
 export const writingTo = signal<string | null>(null);
@@ -39,30 +45,40 @@ function inOrder<Result>(work: () => Promise<Result>): Promise<Result> {
   return result;
 }
 
+const unsavedChats = () => [...unsaved.value.keys()].flatMap((id) => held.value[id] ?? []);
+/** Whether the copy in memory may be ahead of the stored one. */
+const isAhead = (id: string) => id === writingTo.value || unsaved.value.has(id);
+
+function markSaved(id: string): void {
+  if (unsaved.value.has(id)) unsaved.value = new Map([...unsaved.value].filter(([other]) => other !== id));
+}
+
 function hold(chat: Chat): void {
-  const kept = Object.entries(held.value).filter(([id]) => id === openId.value || id === writingTo.value);
+  const kept = Object.entries(held.value).filter(([id]) => id === openId.value || isAhead(id));
   held.value = { ...Object.fromEntries(kept), [chat.id]: chat };
 }
 
 function forget(id: string): void {
   const { [id]: _, ...rest } = held.value;
   held.value = rest;
+  markSaved(id);
   if (openId.value === id) show(null);
 }
 
 function show(id: string | null): void {
   openId.value = id;
   history.replaceState(null, "", `${location.pathname}${location.search}#${id ?? "new"}`);
-  setPreferences({ chat: id });
+  setPreferences({ chat: id }, () => {}); // the address holds it too
 }
 
 export async function refreshList(): Promise<void> {
   const query = search.value.trim();
   const found = await inOrder(() => get<ChatSummary[]>(`/app/chats?q=${encodeURIComponent(query)}`));
-  if (query === search.value.trim()) summaries.value = found;
+  if (query === search.value.trim()) stored.value = found;
 }
 
-function fetchChat(id: string): Promise<Chat | null> {
+async function fetchChat(id: string): Promise<Chat | null> {
+  if (isAhead(id) && held.value[id]) return held.value[id];
   return inOrder(() => get<Chat>(route(id))).catch((error) => {
     if (describe(error).code === "not_found") return null;
     throw error;
@@ -70,7 +86,7 @@ function fetchChat(id: string): Promise<Chat | null> {
 }
 
 export async function openChat(id: string | null): Promise<void> {
-  const found = id === null ? null : id === writingTo.value ? held.value[id] : await fetchChat(id);
+  const found = id === null ? null : await fetchChat(id);
   if (found) hold(found);
   show(found?.id ?? null);
 }
@@ -87,12 +103,27 @@ async function storeWhole(chat: Chat): Promise<void> {
   await announce({ id: chat.id, deleted: false });
 }
 
-const unsaved = new Set<string>();
-
-function reportUnsaved(id: string, error: unknown): void {
-  unsaved.add(id);
-  notify({ text: `This chat could not be saved: ${describe(error).message}`, failed: true });
+/** The outcome is noted inside the line, since the next save depends on it. */
+async function save(id: string, patch: ChatPatch, method = "PATCH"): Promise<void> {
+  const saved = await inOrder(async () => {
+    // After a failed save a patch could leave a gap in the tree, so everything is sent again.
+    const whole = unsaved.value.has(id) ? held.value[id] : undefined;
+    try {
+      await send(whole ? "PUT" : method, route(id), whole ?? patch);
+      markSaved(id);
+      return whole ?? patch;
+    } catch (error) {
+      const { code, message } = describe(error);
+      if (code === "not_found") forget(id);
+      else if (held.value[id]) unsaved.value = new Map(unsaved.value).set(id, message);
+      else report(`The change could not be saved. ${message}`);
+      return null;
+    }
+  });
+  if (saved) await announce({ id, patch: saved }).catch(report);
 }
+
+export const saveAgain = () => Promise.all([...unsaved.value.keys()].map((id) => save(id, {})));
 
 export function createChat(title: string): Chat {
   const now = Date.now();
@@ -102,7 +133,7 @@ export function createChat(title: string): Chat {
   };
   hold(created);
   show(created.id);
-  storeWhole(created).catch((error) => reportUnsaved(created.id, error));
+  void save(created.id, created, "PUT");
   return created;
 }
 
@@ -111,19 +142,9 @@ function showPatch(id: string, patch: ChatPatch): void {
   if (before) held.value = { ...held.value, [id]: applyPatch(before, patch) };
 }
 
-export async function updateChat(id: string, patch: ChatPatch): Promise<void> {
+export function updateChat(id: string, patch: ChatPatch): Promise<void> {
   showPatch(id, patch);
-  try {
-    // After a failed save a patch could leave a gap in the tree, so everything is sent again.
-    await inOrder(() => {
-      const whole = unsaved.delete(id) && held.value[id];
-      return whole ? send("PUT", route(id), whole) : send("PATCH", route(id), patch);
-    });
-    await announce({ id, patch });
-  } catch (error) {
-    if (describe(error).code === "not_found") forget(id);
-    else reportUnsaved(id, error);
-  }
+  return save(id, patch);
 }
 
 export function changeSettings(change: Partial<Settings>): void {
@@ -134,7 +155,7 @@ export function changeSettings(change: Partial<Settings>): void {
 
 export async function deleteChat(id: string): Promise<void> {
   const wasOpen = openId.value === id;
-  const copy = held.value[id] && id === writingTo.value ? held.value[id] : await fetchChat(id);
+  const copy = await fetchChat(id);
   forget(id);
   await inOrder(() => send("DELETE", route(id)));
   await announce({ id, deleted: true });
@@ -148,8 +169,11 @@ export async function exportChat(id: string, format: "json" | "md"): Promise<voi
   if (found) saveAs(found.title, format, format === "md" ? toMarkdown(found) : toJson([found]));
 }
 
+export const exportUnsaved = () => saveAs("unsaved chats", "json", toJson(unsavedChats()));
+
 export async function exportAllChats(): Promise<void> {
-  const chats = await Promise.all((await get<ChatSummary[]>("/app/chats")).map(({ id }) => fetchChat(id)));
+  const ids = new Set([...unsaved.value.keys(), ...(await get<ChatSummary[]>("/app/chats")).map(({ id }) => id)]);
+  const chats = await Promise.all([...ids].map(fetchChat));
   saveAs("shaderlm chats", "json", toJson(chats.filter((found) => found !== null)));
 }
 
@@ -162,7 +186,10 @@ export async function importChats(file: File): Promise<void> {
   for (const incoming of chats) {
     const existing = await fetchChat(incoming.id);
     if (existing && fingerprint(existing) === fingerprint(incoming)) continue;
-    await storeWhole(existing ? { ...incoming, id: newId() } : incoming);
+    await storeWhole(existing ? { ...incoming, id: newId() } : incoming).catch((error) => {
+      const stopped = `The import of ${file.name} stopped after ${formatCount(added, "chat")}.`;
+      throw new Failure({ message: `${stopped} ${describe(error).message}` });
+    });
     added++;
   }
   const skipped = added < chats.length ? ` Skipped ${chats.length - added} that you already have.` : "";
@@ -180,5 +207,6 @@ export async function startChats(): Promise<void> {
   otherTabs.onmessage = ({ data }) => hear(data);
   addEventListener("hashchange", () => openChat(named()).catch(report));
   addEventListener("focus", () => refreshList().catch(() => {}));
+  addEventListener("beforeunload", (event) => unsaved.value.size && event.preventDefault());
   await Promise.all([openChat(named()), refreshList()]);
 }

@@ -1,8 +1,9 @@
 // The device, the stored models, and the one that is loaded.
 import { signal } from "@preact/signals";
-import { type Modality, newId } from "../chat/format.ts";
+import type { Modality } from "../chat/format.ts";
 import type { DeviceReport, ErrorBody, Library, LoadRequest, Progress } from "../common/app-routes.ts";
 import { describe, ensureOk, Failure, followJob } from "../common/http.ts";
+import { newId } from "../common/id.ts";
 import { absoluteModelName } from "../common/model-name.ts";
 import { get, hostFetch, onDesktop, send } from "./api.ts";
 import { CATALOGUE, isStoredAs } from "./catalogue.ts";
@@ -196,8 +197,7 @@ export async function deleteModel(id: string): Promise<void> {
   await refreshModels();
 }
 
-/** A message may be sent while the first model is still on its way. */
-export async function modelWhenReady(signal: AbortSignal): Promise<LoadedModel> {
+async function loadsSettled(signal: AbortSignal): Promise<void> {
   const aborted = new Promise((resolve) => signal.addEventListener("abort", resolve, { once: true }));
   for (let awaited = null; awaited !== settled && !signal.aborted; ) {
     awaited = settled;
@@ -205,6 +205,22 @@ export async function modelWhenReady(signal: AbortSignal): Promise<LoadedModel> 
     await Promise.race([awaited, aborted]);
   }
   signal.throwIfAborted();
+}
+
+const hasStopped = (signal: AbortSignal) =>
+  send("GET", "/health", undefined, signal).then(
+    () => false,
+    (error) => describe(error).code === "engine_stopped",
+  );
+
+/** A message may be sent while the first model is still on its way, or after the page's worker has died with it. */
+export async function modelWhenReady(signal: AbortSignal): Promise<LoadedModel> {
+  await loadsSettled(signal);
+  const choice = currentChoice() ?? lastChoice;
+  if (choice && (await hasStopped(signal))) {
+    loadModel(choice, { force: true });
+    await loadsSettled(signal);
+  }
   if (!model.value) throw new Failure({ message: "No model is loaded. Choose one, then try again." });
   return model.value;
 }

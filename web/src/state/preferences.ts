@@ -1,7 +1,8 @@
 // What the app remembers besides chats. It is kept by the host, so on the desktop it survives a change of port.
 import { effect, signal } from "@preact/signals";
 import * as v from "valibot";
-import { settingsSchema } from "../chat/format.ts";
+import { defaultSettings, settingsSchema } from "../chat/format.ts";
+import { describe } from "../common/http.ts";
 import { get, send } from "./api.ts";
 import { report } from "./notices.ts";
 
@@ -12,7 +13,7 @@ const schema = v.object({
   hub: v.fallback(v.string(), ""),
   chat: v.fallback(v.nullable(v.string()), null),
   /** What a new chat starts with. */
-  settings: v.optional(settingsSchema, {}),
+  settings: v.fallback(settingsSchema, defaultSettings),
 });
 
 export type Preferences = v.InferOutput<typeof schema>;
@@ -25,9 +26,11 @@ export async function loadPreferences(): Promise<void> {
   preferences.value = v.parse(schema, await get("/app/preferences"));
 }
 
-export function setPreferences(change: Partial<Preferences>): void {
+const reportUnsaved = (error: unknown) => report(`The settings could not be saved. ${describe(error).message}`);
+
+export function setPreferences(change: Partial<Preferences>, onFailure = reportUnsaved): void {
   preferences.value = { ...preferences.value, ...change };
-  saved = saved.then(() => send("PATCH", "/app/preferences", change)).catch(report);
+  saved = saved.then(() => send("PATCH", "/app/preferences", change)).catch(onFailure);
 }
 
 effect(() => {

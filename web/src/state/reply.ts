@@ -1,9 +1,10 @@
 // Writing replies: one at a time in a tab, saved as they stream.
 import { effect, signal } from "@preact/signals";
 import { applyChunk, type Chunk, completionRequest, visiblePath } from "../chat/completion.ts";
-import { type Attachment, type Chat, type Message, newId } from "../chat/format.ts";
+import type { Attachment, Chat, Message } from "../chat/format.ts";
 import { runTool } from "../chat/tools.ts";
 import { describe, readEvents } from "../common/http.ts";
+import { newId } from "../common/id.ts";
 import { MAX_TOOL_ROUNDS } from "../common/limits.ts";
 import { send } from "./api.ts";
 import { chat, createChat, held, updateChat, writingTo } from "./chats.ts";

@@ -14,6 +14,7 @@ import { ModelStatus } from "./ModelStatus.tsx";
 import { ModelsDialog } from "./ModelsDialog.tsx";
 import { SettingsDrawer } from "./SettingsDrawer.tsx";
 import { Sidebar } from "./Sidebar.tsx";
+import { Unsaved } from "./Unsaved.tsx";
 import { Welcome } from "./Welcome.tsx";
 
 const narrow = matchMedia("(max-width: 800px)");
@@ -92,6 +93,7 @@ export function App() {
         <Notices />
         <Body />
         <div class="dock">
+          <Unsaved />
           <ModelStatus />
           <Composer />
         </div>

@@ -42,18 +42,38 @@ function ContextFull({ message }: { message: Message }) {
   );
 }
 
+function RetryButton({ message, kind }: { message: Message; kind: string }) {
+  if (writingTo.value) return null;
+  return (
+    <button type="button" class={kind} onClick={() => retry(message)}>
+      {canContinue(message) ? "Continue" : "Try again"}
+    </button>
+  );
+}
+
+function Failed({ message }: { message: Message }) {
+  return (
+    <div class="banner failed" role="alert">
+      <p>
+        <strong>{NOTES.error}</strong> {message.error}
+      </p>
+      <div class="row">
+        <RetryButton message={message} kind="primary" />
+        <small>Nothing in the chat is lost.</small>
+      </div>
+    </div>
+  );
+}
+
 export function Ending({ message, last }: { message: Message; last: boolean }) {
   const { end = "complete", error } = message;
   if (end === "complete") return null;
   if (end === "context_full" && last) return <ContextFull message={message} />;
+  if (end === "error" && last) return <Failed message={message} />;
   return (
-    <p class={end === "error" ? "ending failed" : "ending"} role={end === "error" && last ? "alert" : undefined}>
+    <p class={end === "error" ? "ending failed" : "ending"}>
       {error ?? NOTES[end]}
-      {last && !writingTo.value && (
-        <button type="button" class="link" onClick={() => retry(message)}>
-          {canContinue(message) ? "Continue" : "Try again"}
-        </button>
-      )}
+      {last && <RetryButton message={message} kind="link" />}
     </p>
   );
 }

@@ -1,6 +1,7 @@
 // The page's end of the worker, in the shape of fetch.
+import type { ErrorBody } from "../common/app-routes.ts";
 import { Failure } from "../common/http.ts";
-import type { Answer, WorkerRequest, WorkerState } from "./protocol.ts";
+import type { Answer, WorkerNews, WorkerRequest, WorkerState } from "./protocol.ts";
 import { answerSound } from "./sound.ts";
 
 /** A worker's script must be of the page's origin, but it may import one that is not. */
@@ -15,14 +16,17 @@ export class Connection {
   private readonly ended = new AbortController();
 
   constructor(script: URL, onState: (state: WorkerState) => void = () => {}) {
-    const update = (state: WorkerState) => {
-      if (state.fatal) this.close(state.fatal);
-      onState(state);
+    const stopped = (cause: string) => {
+      if (this.closed) return;
+      this.close({ message: `The engine stopped: ${cause.replace(/\.?\s*$/, ".")}`, code: "engine_stopped" });
+      onState({ loaded: null, busy: null });
     };
     this.worker = spawn(script);
-    this.worker.onmessage = ({ data }) => answerSound(data) || update(data);
-    this.worker.onerror = ({ message }) => {
-      update({ loaded: null, busy: null, fatal: `The engine stopped: ${message ?? `${script} did not load`}.` });
+    this.worker.onerror = ({ message }) => stopped(message ?? `${script} did not load`);
+    this.worker.onmessage = ({ data }: MessageEvent<WorkerNews>) => {
+      if ("fatal" in data) stopped(data.fatal);
+      else if ("lock" in data) void navigator.locks.request(data.lock, () => stopped("the browser ended its worker"));
+      else if (!answerSound(data)) onState(data);
     };
   }
 
@@ -30,9 +34,9 @@ export class Connection {
     return this.ended.signal.aborted;
   }
 
-  close(message = "The engine was closed."): void {
+  close(reason: ErrorBody = { message: "The engine was closed." }): void {
     this.worker.terminate();
-    this.ended.abort(new Failure({ message }));
+    this.ended.abort(new Failure(reason));
   }
 
   /** Only the path of the URL counts. */

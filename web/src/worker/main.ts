@@ -1,9 +1,11 @@
 // The worker: it gets models ready, and hands every other request to the engine's own routes.
+
 import type { JobEvent, LoadRequest, Progress } from "../common/app-routes.ts";
 import { describe } from "../common/http.ts";
+import { newId } from "../common/id.ts";
 import { startBridge } from "./bridge.ts";
 import { obtain } from "./obtain.ts";
-import type { Answer, WorkerRequest, WorkerState } from "./protocol.ts";
+import type { Answer, WorkerNews, WorkerRequest, WorkerState } from "./protocol.ts";
 
 const PROGRESS_EVERY_MS = 100;
 
@@ -11,9 +13,12 @@ const state: WorkerState = { loaded: null, busy: null };
 let jobsAtWork = 0;
 let lastLoad: Promise<unknown> = Promise.resolve();
 
-function stopForGood(error: unknown): void {
-  postMessage({ loaded: null, busy: null, fatal: `The engine stopped: ${describe(error).message}` });
-}
+const tell = (news: WorkerNews) => postMessage(news);
+const stopForGood = (error: unknown) => tell({ fatal: describe(error).message });
+
+// A worker that ends raises no event, but the browser frees its locks.
+const lock = `shaderlm-worker:${newId()}`;
+navigator.locks?.request(lock, () => new Promise(() => tell({ lock }))).catch(() => {});
 
 const started = startBridge(new URL("runtime/", `${import.meta.url}`), stopForGood);
 started.catch(stopForGood);
@@ -21,12 +26,12 @@ started.catch(stopForGood);
 /** The page notes what is at work, so that it knows whom to blame after a crash. */
 async function atWork<Result>(id: string | null, work: () => Promise<Result>): Promise<Result> {
   jobsAtWork++;
-  postMessage(Object.assign(state, { busy: id }));
+  tell(Object.assign(state, { busy: id }));
   try {
     return await work();
   } finally {
     if (--jobsAtWork === 0) state.busy = null;
-    postMessage(state);
+    tell(state);
   }
 }
 

@@ -157,6 +157,7 @@ async function storeLocal(job: Job, id: string, name: string, plan: Plan<File>):
     );
   } catch (error) {
     await shelf.remove(); // nothing can resume this once the picked files are gone
+    if (!plan.quantize && describe(error).code === "storage_full") return plan.files; // it runs where it is
     throw error;
   }
 }

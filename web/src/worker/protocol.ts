@@ -17,6 +17,7 @@ export type Answer =
 export interface WorkerState {
   loaded: string | null;
   busy: string | null;
-  /** Set when Python can no longer run, so that the worker must be replaced. */
-  fatal?: string;
 }
+
+/** `fatal` says why Python can no longer run. `lock` names one that the worker holds for as long as it lives. */
+export type WorkerNews = WorkerState | { fatal: string } | { lock: string };
