@@ -8,7 +8,6 @@ from contextlib import asynccontextmanager
 import anthropic
 import openai
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 from shaderlm.api import exchange
 from shaderlm.api.routes import handle
@@ -51,11 +50,6 @@ async def stalled(api, after_steps=0):
             yield
         finally:
             go_on.set()
-
-
-async def metrics(api):
-    families = text_string_to_metric_families((await api.http.get("/metrics")).text)
-    return {(s.name.removeprefix("shaderlm_"), *s.labels.values()): s.value for f in families for s in f.samples}
 
 
 async def check_idle_and_well(api, model):
@@ -104,7 +98,7 @@ async def test_closing_the_body_cancels_even_twice(api, model, moment):
         await response.body.aclose()
         assert await reading is None
     await check_idle_and_well(api, model)
-    assert (await metrics(api))["http_requests_total", CHAT, "499"] == 1
+    assert (await api.metrics())["http_requests_total", CHAT, "499"] == 1
 
 
 @pytest.mark.parametrize(
@@ -206,7 +200,7 @@ async def test_metrics_and_one_log_line_a_request(api, model, caplog):
     ]
     assert f"prompt={usage['prompt_tokens']} cached=0 generated={usage['completion_tokens']} " in lines[0]
     assert "top_p" in lines[2]
-    values = await metrics(api)
+    values = await api.metrics()
     assert values["http_requests_total", CHAT, "200"] == values["http_requests_total", CHAT, "400"] == 1
     assert values["prompt_tokens_total",] == 2 * usage["prompt_tokens"]
     assert values["generated_tokens_total",] == 2 * usage["completion_tokens"]

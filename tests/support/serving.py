@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import anthropic
 import httpx
 import openai
+from prometheus_client.parser import text_string_to_metric_families
 
 import shaderlm
 from shaderlm.text.tokenizer import load_tokenizer
@@ -101,6 +102,11 @@ class Served:
         response = await self.http.post(path, json=body | {"stream": True})
         assert response.status_code == 200, response.text
         return [json.loads(line[6:]) for line in response.text.split("\n") if line.startswith("data: {")]
+
+    async def metrics(self):
+        """Each value, by its name and labels."""
+        families = text_string_to_metric_families((await self.http.get("/metrics")).text)
+        return {(s.name.removeprefix("shaderlm_"), *s.labels.values()): s.value for f in families for s in f.samples}
 
     async def prompt_of(self, body):
         """The text that the model is given for a chat request."""

@@ -18,6 +18,8 @@ class _Strided:
         self._source, self._start, self._run, self._period = tensor.source, tensor.offset + start, run, period
 
     async def read(self, offset: int, length: int) -> bytes:
+        if not length:
+            return b""
         (first, skipped), (last, tail) = divmod(offset, self._run), divmod(offset + length - 1, self._run)
         span = (last - first) * self._period + tail + 1 - skipped
         data = await self._source.read(self._start + first * self._period + skipped, span)
