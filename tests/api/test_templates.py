@@ -13,6 +13,7 @@ from shaderlm.api.prompts.chat_format import ChatFormat
 from shaderlm.api.prompts.reply_grammar import chat_grammar
 from shaderlm.api.protocols.chat_completions import read_chat
 from shaderlm.api.requests import PastCall
+from shaderlm.errors import ModelError
 from shaderlm.text.grammar import matches
 from shaderlm.text.output.formats import TOOL_FORMATS
 from shaderlm.text.output.parser import OutputParser
@@ -255,3 +256,41 @@ def test_a_required_call_is_enforced_in_the_family_syntax(formats, case):
     request = read_chat(Fields(body))
     grammar = chat_grammar(request, chat_format, chat_format.render(request))
     assert matches(grammar, case["output"]) == bool(case["expect"]["tool_calls"])
+
+
+def own_template(call, extra=""):
+    """Declares tools, and writes each call `c` so."""
+    calls = f"{{% for c in m.tool_calls or [] %}}{call}{{% endfor %}}"
+    return "{{ tools | tojson }}" + PLAIN.replace("</s>", calls + "</s>") + extra
+
+
+NAME, ARGUMENTS = "{{ c.function.name }}", "{{ c.function.arguments | tojson }}"
+
+
+@pytest.mark.parametrize(
+    ("template", "name", "native", "thinks"),
+    [
+        (own_template(f"[TOOL_CALLS]{NAME}[CALL_ID]{{{{ c.id }}}}[ARGS]{ARGUMENTS}"), "ministral", True, False),
+        (own_template("<tool_call>{{ c.function | tojson }}</tool_call>"), "hermes", True, False),
+        (own_template(f"<tool_call>{NAME}<arg>{ARGUMENTS}</arg></tool_call>"), "hermes", False, False),
+        (own_template("", "{# <tool_call> #}<think></think>"), "hermes", False, True),
+        (PLAIN, "hermes", False, False),
+    ],
+    ids=["Mistral Small 3.2", "Hermes", "Hermes tags around another syntax", "SmolLM3", "Gemma 3 and Phi-3"],
+)
+def test_a_templates_own_tool_prompt_is_used_only_if_its_calls_parse(tokenizer, template, name, native, thinks):
+    chat_format = ChatFormat(template, tokenizer)
+    assert (chat_format.output.name, chat_format.native_tools) == (name, native)
+    assert bool(chat_format.output.reasoning) == thinks
+    calls, body = [("weather", {"town": "Oban"})], {"tools": chat_tools(WEATHER), "tool_choice": "required"}
+    history = [*user("ASK"), calling(*calls), result(0, "OK")]
+    history[1]["tool_calls"][0]["id"] = "a1b2c3d4e"
+    turn = render(chat_format, history, **body).partition("<assistant>")[2].partition("</s>")[0]
+    assert parse_calls(chat_format, turn, [WEATHER]) == calls
+    request = read_chat(Fields({"messages": user("ASK")} | body))
+    assert matches(chat_grammar(request, chat_format, chat_format.render(request)), turn)
+
+
+def test_a_template_that_runs_away_on_any_chat_is_refused_at_the_load(tokenizer):
+    with pytest.raises(ModelError, match=r"was stopped.*--chat-template-file"):
+        ChatFormat("{{ 'a' * 10**9 }}", tokenizer)

@@ -22,6 +22,10 @@ class TemplateError(RequestError):
     """The template refused these messages, or failed on them."""
 
 
+class RunawayTemplateError(TemplateError):
+    """The template passed a limit, or reached for something that it may not use."""
+
+
 class Prompt:
     """Rendered text. Only the parts that the template wrote can hold a control token."""
 
@@ -88,7 +92,7 @@ class ChatTemplate:
         try:
             text = self._template.render(variables)
         except SecurityError as error:
-            raise TemplateError(f"The chat template was stopped: {_cause(error)}", "messages") from error
+            raise RunawayTemplateError(f"The chat template was stopped: {_cause(error)}", "messages") from error
         except Exception as error:  # a template is a program, and can fail in any way
             raise TemplateError(f"The chat template failed on these messages: {_cause(error)}", "messages") from error
         return Prompt(str.__str__(text), mask_of(text), self._tokenizer)

@@ -3,8 +3,11 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from shaderlm.errors import ShaderLMError
-from shaderlm.text.template import ChatTemplate
+from shaderlm.errors import ModelError
+from shaderlm.text.output.formats import OutputFormat
+from shaderlm.text.output.parser import OutputParser
+from shaderlm.text.output.transcript import CallStart
+from shaderlm.text.template import ChatTemplate, RunawayTemplateError, TemplateError
 
 ReasoningField = Literal["reasoning_content", "thinking", "block"]
 
@@ -19,12 +22,21 @@ class Abilities:
     late_system: bool
     alternates: bool  # user and assistant must take turns
     tools: bool  # declarations, calls and results
+    written_call: str  # the text from a question to the result of its one call
     parallel_calls: bool
     long_call_ids: bool
     hidden_parameters: frozenset[str]
     typed_defaults: bool  # the default of a choice may be other than a string
     reasoning_field: ReasoningField
     thinking_switch: bool
+
+    def writes(self, output: OutputFormat) -> bool:
+        """Other families use some of the same markers around another syntax."""
+        first = "{" if output.calls.unmarked else "to=" if output.channels else output.calls.opener
+        _, found, rest = self.written_call.partition(first)
+        parser = OutputParser(output, {"probe": {}})
+        events = parser.feed(found + rest) + parser.end()
+        return any(isinstance(event, CallStart) and event.name == "probe" for event in events)
 
 
 def assistant_message(text: str, reasoning: str, field: ReasoningField) -> dict[str, Any]:
@@ -63,21 +75,25 @@ def probe(template: ChatTemplate) -> Abilities:
     def render(messages: list[dict[str, Any]], **variables: Any) -> str:
         try:
             return template.render(messages, **variables).text
-        except ShaderLMError:
+        except TemplateError as error:
+            if isinstance(error, RunawayTemplateError) and not variables:  # no chat is plainer than this one
+                raise ModelError(f"{error}. Give another with --chat-template-file.") from error
             return ""
 
     system, user, answer = _says("system", "RULES"), _says("user", "QUESTION"), _says("assistant", "ANSWER")
+    takes_system = "RULES" in render([system, user])
     one_call = render(_round_trip("123456789"), tools=tools)
     has_tools = all(word in one_call for word in ("PURPOSE", "ARGUMENT0", "RESULT"))
     declared = {key for key in properties if f"ABOUT_{key}" in one_call}
     fields: tuple[ReasoningField, ...] = ("reasoning_content", "thinking", "block")
     thoughts = {field: render(_round_trip("123456789", field=field), tools=tools) for field in fields}
     return Abilities(
-        system="RULES" in render([system, user]),
+        system=takes_system,
         system_after_calls="RULES" in render([system, *_round_trip("123456789")], tools=tools),
         late_system="LATE" in render([system, user, answer, user, _says("system", "LATE")]).partition("ANSWER")[2],
         alternates=not render([user, user]),
         tools=has_tools,
+        written_call=one_call.rpartition("QUESTION")[2].partition("RESULT")[0],
         parallel_calls="ARGUMENT1" in render(_round_trip("123456789", "987654321"), tools=tools),
         long_call_ids=bool(render(_round_trip("call_0123456789"), tools=tools)),
         hidden_parameters=frozenset(properties.keys() - declared if "key" in declared else ()),

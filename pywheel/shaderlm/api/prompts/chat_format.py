@@ -7,7 +7,7 @@ from shaderlm.api.prompts.abilities import probe
 from shaderlm.api.prompts.builtin_tools import with_tools_as_text
 from shaderlm.api.requests import ChatRequest, Message, ToolUse
 from shaderlm.errors import RequestError
-from shaderlm.text.output.formats import HARMONY_ANSWER, choose_format, written_format
+from shaderlm.text.output.formats import HARMONY_ANSWER, choose_format
 from shaderlm.text.output.parser import Start, start_after
 from shaderlm.text.template import ChatTemplate, Prompt
 from shaderlm.text.tokenizer import Tokenizer
@@ -25,7 +25,7 @@ class ChatFormat:
         self.output = choose_format(source, tool_format)
         self.abilities = probe(self._template)
         # A template's own tool prompt is of no use if it teaches a syntax that cannot be parsed.
-        self.native_tools = self.abilities.tools and bool(tool_format or written_format(source))
+        self.native_tools = self.abilities.tools and (bool(tool_format) or self.abilities.writes(self.output))
 
     @property
     def parallel_calls(self) -> bool:

@@ -1,5 +1,6 @@
 """The grammar of a reply, where the request constrains it: free reasoning, then an answer or calls."""
 
+import string
 from collections.abc import Sequence
 
 from shaderlm.api.prompts.chat_format import ChatFormat, ChatPrompt
@@ -100,15 +101,20 @@ def _call(tool: Tool, syntax: CallSyntax) -> Grammar:
         case EnvelopeBody(arguments_key):
             # Llama likes to begin with a type, and Mistral to end with an id.
             kind = optional('"type": "function", ') if syntax.unmarked else sequence()
-            call_id = json_value({"type": "string", "pattern": "^[A-Za-z0-9]{9}$"}, strict=True, field="")
-            ending = optional(sequence(', "id": ', call_id)) if syntax.list_opener else sequence()
+            ending = optional(sequence(', "id": "', _call_id(), '"')) if syntax.list_opener else sequence()
             space = optional(" ")
             name = sequence('"name":', space, json_text.encode(tool.name), ",", space)
             return sequence("{", kind, name, f'"{arguments_key}":', space, _arguments(tool, syntax.body), ending, "}")
         case XmlBody() as body:
             return sequence(body.head + tool.name + body.tag_end + syntax.gap, _arguments(tool, body), body.end)
         case NamedBody() as body:
-            return sequence(body.head + tool.name + body.infix, _arguments(tool, body))
+            call_id = optional(sequence(body.id_marker, _call_id())) if body.id_marker else sequence()
+            return sequence(body.head + tool.name, call_id, body.infix, _arguments(tool, body))
+
+
+def _call_id() -> Grammar:
+    """Mistral's are nine letters and digits."""
+    return repeat(choice(*string.ascii_letters, *string.digits), 9, 9)
 
 
 def _arguments(tool: Tool, body: EnvelopeBody | NamedBody | XmlBody | None = None) -> Grammar:

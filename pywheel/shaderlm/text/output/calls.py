@@ -87,6 +87,8 @@ class CallReader:
         if not (yield from reader.accept(body.head)):
             return
         name = yield from reader.run(_NAME)
+        if body.id_marker and (yield from reader.accept(body.id_marker)):
+            yield from reader.run(_NAME)
         yield from reader.spaces()
         if name and (yield from reader.sees(body.infix or "{")):
             reader.take(len(body.infix))

@@ -27,6 +27,7 @@ class NamedBody:
     head: str
     infix: str
     notation: Literal["json", "gemma"] = "json"
+    id_marker: str = ""  # some sizes of a family write this and an id after the name; the id is not used
 
 
 @dataclass(frozen=True)
@@ -115,7 +116,11 @@ _FORMATS = (
         ),
     ),
     HERMES,
-    OutputFormat("ministral", ("[TOOL_CALLS]", "[ARGS]"), CallSyntax("[TOOL_CALLS]", NamedBody("", "[ARGS]"))),
+    OutputFormat(
+        "ministral",
+        ("[TOOL_CALLS]", "[ARGS]"),
+        CallSyntax("[TOOL_CALLS]", NamedBody("", "[ARGS]", id_marker="[CALL_ID]")),
+    ),
     OutputFormat(
         "mistral-nemo",
         ("[TOOL_CALLS]",),
@@ -132,16 +137,12 @@ _FORMATS = (
 TOOL_FORMATS = {entry.name: entry for entry in _FORMATS}
 
 
-def written_format(template: str) -> OutputFormat | None:
-    """The format in which a chat template writes calls, if it is one of ours."""
-    return next((entry for entry in _FORMATS if all(sign in template for sign in entry.signs)), None)
-
-
 def choose_format(template: str, name: str | None = None) -> OutputFormat:
     """The named format, else the template's, else Hermes; with the reasoning markers that the template uses."""
     if name is not None and name not in TOOL_FORMATS:
         raise ShaderLMError(f"Unknown tool format {name!r}; choose from {', '.join(sorted(TOOL_FORMATS))}.")
-    chosen = TOOL_FORMATS[name] if name else written_format(template) or HERMES
+    fitting = (entry for entry in _FORMATS if all(sign in template for sign in entry.signs))
+    chosen = TOOL_FORMATS[name] if name else next(fitting, HERMES)
     if chosen.reasoning:
         return chosen
     used = (syntax for syntax in (THINK, _BRACKET_THINK, _THOUGHT_CHANNEL) if syntax.opener in template)
