@@ -3,7 +3,7 @@ import json
 import random
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from shaderlm.errors import ModelError
@@ -12,6 +12,7 @@ from shaderlm.text.merging import Merger
 from shaderlm.text.pretokenizers import PRE_TOKENIZERS
 from shaderlm.text.tokenizer import load_tokenizer
 from shaderlm.weights.resolve import open_model
+from tests.support.fuzzing import examples
 from tests.support.vocabularies import SAMPLES, UNUSED, byte_level_metadata, character_metadata, small_tokenizer
 from tests.text.recorded.record_tokens import RECORDING, TEXT, VOCABULARIES, checksums
 
@@ -57,7 +58,7 @@ async def test_ids_equal_llama_cpps_own_test_files(shared, name):
 
 
 @each_kind
-@settings(derandomize=True, deadline=None)
+@examples(100)
 @given(st.lists(st.text() | st.sampled_from([" ", "\n", "<think>", "<|im_end|>", "<s>"])).map("".join), st.booleans())
 def test_decoding_undoes_encoding(tokenizer, text, special):
     text = text.replace("▁", "")  # SentencePiece cannot tell it from a space

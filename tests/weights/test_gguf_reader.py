@@ -6,7 +6,7 @@ import subprocess
 import gguf
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from shaderlm.errors import ModelError
@@ -15,6 +15,7 @@ from shaderlm.weights.ggml_types import GGML_TYPES
 from shaderlm.weights.gguf_reader import open_gguf
 from shaderlm.weights.resolve import open_model
 from shaderlm.weights.source import FileSource, MemorySource
+from tests.support.fuzzing import examples
 from tests.support.models import llama_tool
 
 WORDS = [f"wörd{index}" * (index % 5) for index in range(300)]
@@ -162,7 +163,7 @@ async def test_unknown_tensor_type_is_named():
     assert file.tensors["w"].type == "unknown GGML type 144"
 
 
-@settings(max_examples=300, derandomize=True, deadline=None, database=None)
+@examples(300)
 @given(edits=st.lists(st.tuples(st.integers(-2700, 420), st.integers(0, 255)), min_size=1, max_size=4))
 def test_damaged_header_opens_or_is_refused(sample, edits):
     data = bytearray(sample)

@@ -4,13 +4,14 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from shaderlm.errors import ModelError
 from shaderlm.text.tokenizer import load_tokenizer
 from shaderlm.weights.importer import import_safetensors, tensors
 from shaderlm.weights.source import FileSource
+from tests.support.fuzzing import examples
 from tests.support.importing import convert, edited, imported, read_folder, with_weights, without
 from tests.support.random_models import (
     FIXTURES,
@@ -155,7 +156,7 @@ async def test_bad_files_are_named_with_their_cause(llama, mistral, tmp_path):
 ODD_VALUES = st.sampled_from([None, True, -1, 0, 3, 2**70, 1.5, "", "x", "\ud800", [], [[]], [1, "a"], {}, {"a": 1}])
 
 
-@settings(max_examples=250, derandomize=True, deadline=None, database=None)
+@examples(250)
 @given(data=st.data())
 def test_any_value_in_any_json_imports_or_is_refused(llama, mistral, data):
     files = llama if data.draw(st.booleans()) else without(mistral, "tokenizer.model")

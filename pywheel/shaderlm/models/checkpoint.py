@@ -1,13 +1,14 @@
 """A model file's settings and tensors, checked as they are asked for."""
 
 import functools
-import math
 from dataclasses import replace
 
 from shaderlm.errors import ModelError
 from shaderlm.weights.formats import FORMATS
 from shaderlm.weights.model_file import ModelFile, TensorInfo
 from shaderlm.weights.views import rows_of
+
+_LARGEST_COUNT, _LARGEST_NUMBER = 2**32 - 1, 3.4e38  # kernels hold settings in 32 bits
 
 
 class Checkpoint:
@@ -33,11 +34,13 @@ class Checkpoint:
             value = value[layer]
         if not isinstance(value, int) or value < minimum:
             raise self.error(f"the setting {self.architecture}.{key} must be a whole number of at least {minimum}")
+        if value > _LARGEST_COUNT:
+            raise self.error(f"the setting {self.architecture}.{key} is too large")
         return value
 
     def number(self, key: str, default: float | None = None) -> float:
         value = self.setting(key, default)
-        if not isinstance(value, int | float) or not math.isfinite(value) or value < 0:
+        if not isinstance(value, int | float) or not 0 <= value <= _LARGEST_NUMBER:
             raise self.error(f"the setting {self.architecture}.{key} must be a finite number that is not negative")
         return float(value)
 

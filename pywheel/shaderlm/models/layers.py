@@ -28,7 +28,8 @@ class Layers:
         self.checkpoint = checkpoint
         self.use = use
         self.graph = GraphBuilder()
-        self.count = checkpoint.count("block_count") - checkpoint.count("nextn_predict_layers", 0, minimum=0)
+        predicting = checkpoint.count("nextn_predict_layers", 0, minimum=0)
+        self.count = checkpoint.count("block_count", minimum=predicting + 1) - predicting
         self.width = checkpoint.count("embedding_length")
         self.heads = checkpoint.count("attention.head_count", layer=0)
         self.head_size = checkpoint.count("attention.key_length", self.width // self.heads)

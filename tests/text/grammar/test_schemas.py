@@ -6,13 +6,14 @@ import urllib.parse
 from fractions import Fraction
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
 from shaderlm import limits
 from shaderlm.errors import RequestError
 from shaderlm.text.grammar import json_value, matches
+from tests.support.fuzzing import examples
 from tests.support.grammars import random_walk, walks
 from tests.support.schemas import random_schema
 
@@ -57,7 +58,7 @@ JSON_VALUES = st.recursive(
 )
 
 
-@settings(derandomize=True, deadline=None)
+@examples(100)
 @given(JSON_VALUES)
 def test_an_empty_schema_takes_any_value_and_a_const_takes_itself(instance):
     assert all(matches(value(schema), text) for schema in ({}, {"const": instance}) for text in spellings(instance))
@@ -179,7 +180,7 @@ RANGES = st.fixed_dictionaries(
 )
 
 
-@settings(derandomize=True, deadline=None, max_examples=120)
+@examples(120)
 @given(RANGES)
 def test_numbers_at_the_edges_of_a_range(schema):
     edges = [Fraction(str(bound)) for bound in [0, *schema.values()] if not isinstance(bound, str)]
@@ -222,7 +223,7 @@ PATTERNS = st.recursive(
 )
 
 
-@settings(derandomize=True, deadline=None, max_examples=150)
+@examples(150)
 @given(st.sampled_from(["{}", "^{}$", "^(?!{})", "^(?={})a"]), PATTERNS, st.integers(0, 3))
 def test_patterns_agree_with_re(frame, body, least):
     schema = {"type": "string", "pattern": frame.format(body), "minLength": least, "maxLength": 5}
