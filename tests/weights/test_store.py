@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import errno
 import json
 import os
@@ -14,9 +15,11 @@ import pytest
 
 from shaderlm.engine.footprint import check_runnable
 from shaderlm.errors import ModelError
+from shaderlm.progress import ignore_progress
 from shaderlm.weights.resolve import open_model
-from shaderlm.weights.store import disk, list_models, network, pull, remove
+from shaderlm.weights.store import disk, imports, list_models, network, pull, remove
 from tests.support.fake_hub import FakeHub
+from tests.support.importing import convert, read_folder
 from tests.support.random_models import TEMPLATE, write_random_model
 from tests.support.scripted_model import write_scripted_model
 from tests.weights.test_gguf_reader import write as write_sample
@@ -282,7 +285,86 @@ async def test_two_pulls_at_once_fetch_each_file_once(hub):
     assert hub.downloads() == [(Q4, None)]
 
 
-async def test_record_of_version_one_stays_readable(hub):
-    path = await pull(hub.serve(hub.model))
-    record = {"version": 1, "name": list_models()[0].name, "variant": "", "quant": "Q4_K_M", "origin": ""}
-    assert json.loads((path.parent / "model.json").read_text()) == record | {"files": [Q4], "fetched": []}
+KILLED = """
+import asyncio, os, sys
+from shaderlm.weights.resolve import open_model
+
+def die(progress):
+    if progress.stage == sys.argv[2] and progress.done > 60_000:
+        os._exit(9)  # as a kill does, with nothing flushed, closed or unlocked
+
+asyncio.run(open_model(sys.argv[1], on_progress=die))
+"""
+
+
+@pytest.mark.parametrize(("source", "stage"), [("own/gguf", "download"), ("folder", "import")])
+async def test_a_kill_leaves_an_unfinished_model_that_the_next_run_finishes(hub, tmp_path, source, stage):
+    model = str(hub.repos["own/tensors"].resolve()) if source == "folder" else source
+    assert subprocess.run([sys.executable, "-c", KILLED, model, stage]).returncode == 9
+    assert [(stored.name, stored.path) for stored in list_models()] == [(model, None)]
+    assert {path.suffix for path in large_files(tmp_path)} == {".incomplete"}
+
+    (await open_model(model)).close()
+    [stored] = list_models()
+    whole = await convert(read_folder(Path(model)), "q8_0") if source == "folder" else hub.model.read_bytes()
+    assert stored.path.read_bytes()[-100_000:] == whole[-100_000:]
+    assert {path.resolve() for path in large_files(tmp_path)} == {stored.path.resolve()}
+
+
+@contextlib.contextmanager
+def disk_that_holds(size):
+    """The system itself fails any write past this size of a file."""
+    resource = pytest.importorskip("resource")
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, usual[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+
+
+async def test_a_download_that_fills_the_disk_resumes_once_there_is_room(hub):
+    url = hub.serve(hub.model)
+    with pytest.raises(ModelError, match="Cannot write"), disk_that_holds(90_000):
+        await pull(url)
+    with pytest.raises(ModelError, match="Cannot write"), disk_that_holds(1000):
+        await pull(url)
+    assert (await pull(url)).read_bytes() == hub.model.read_bytes()
+    assert hub.downloads()[-1] == (Q4, "bytes=89999-")
+
+
+async def test_an_import_that_fills_the_disk_keeps_the_one_before(hub, tmp_path):
+    folder = hub.repos["own/tensors"]
+    with pytest.raises(ModelError, match="Cannot write"), disk_that_holds(50_000):
+        await open_model(folder)
+    assert list_models() == [] and large_files(tmp_path) == []
+    (await open_model(folder)).close()
+    before = list_models()[0].path.read_bytes()
+    (folder / "chat_template.jinja").write_text("newer")
+    with pytest.raises(ModelError, match="Cannot write"), disk_that_holds(50_000):
+        await open_model(folder)
+    assert [path.read_bytes() for path in large_files(tmp_path)] == [before]
+
+
+async def test_two_conversions_to_one_file_take_turns(hub, tmp_path, monkeypatch):
+    async def slow_write(sink, data):
+        sink._file.write(data)
+        await asyncio.sleep(0)
+
+    monkeypatch.setattr(imports._FileSink, "write", slow_write)
+    folder, target = hub.repos["own/tensors"], tmp_path / "out.gguf"
+    options = {"name": "tiny", "on_progress": ignore_progress}
+    await asyncio.gather(
+        *(imports.convert([*folder.iterdir()], target, quantize=q, **options) for q in ("none", "q4_0"))
+    )
+    assert target.read_bytes() == await convert(read_folder(folder), "q4_0")
+
+
+async def test_a_damaged_record_counts_as_none(hub):
+    url = hub.serve(hub.model)
+    record = (await pull(url)).with_name("model.json")
+    sound = json.loads(record.read_text())
+    for text in ["", "[]", *(json.dumps(sound | {key: [7]}) for key in sound)]:
+        record.write_text(text)
+        assert list_models() == []
+    assert (await pull(url)).read_bytes() == hub.model.read_bytes()

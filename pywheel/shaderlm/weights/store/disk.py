@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import hashlib
 import os
 import shutil
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -11,6 +12,7 @@ from typing import BinaryIO
 from filelock import FileLock, Timeout
 
 from shaderlm.errors import ModelError
+from shaderlm.home import data_home
 
 _LOCK_POLL_SECONDS = 0.1
 
@@ -69,7 +71,7 @@ def try_lock(path: Path) -> FileLock | None:
 
 
 @contextlib.asynccontextmanager
-async def locked(path: Path, on_wait: Callable[[], None]) -> AsyncIterator[None]:
+async def locked(path: Path, on_wait: Callable[[], None] = lambda: None) -> AsyncIterator[None]:
     while not (lock := try_lock(path)):
         on_wait()
         await asyncio.sleep(_LOCK_POLL_SECONDS)
@@ -77,3 +79,9 @@ async def locked(path: Path, on_wait: Callable[[], None]) -> AsyncIterator[None]
         yield
     finally:
         lock.release()
+
+
+def alone_at(target: Path) -> contextlib.AbstractAsyncContextManager[None]:
+    """Keep other writers away from a file in the user's own folder, without leaving a lock file there."""
+    name = hashlib.sha256(os.fsencode(target.resolve())).hexdigest()[:24]
+    return locked(data_home() / "models" / ".locks" / f"{name}.lock")

@@ -92,7 +92,8 @@ class _Transfer:
         total = self._file.size if self._file.size is not None else extent(response)[1]
         with self._partial.open("r+b" if done else "wb") as file:
             file.seek(done)
-            self._version_note.write_bytes(self._version(response))
+            if not done:  # to write it again on a full disk would empty it, and so disown what has arrived
+                self._version_note.write_bytes(self._version(response))
             check_space(self._partial, (total or 0) - done, self._file.name)
             async for chunk in response.aiter_bytes():
                 done += len(chunk)

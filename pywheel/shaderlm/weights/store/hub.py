@@ -1,7 +1,6 @@
 """A Hugging Face repository, and its place in the cache that other programs share."""
 
 import contextlib
-import json
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -15,6 +14,7 @@ from huggingface_hub import constants, get_token
 from shaderlm import limits
 from shaderlm.errors import ModelError
 from shaderlm.progress import OnProgress, Progress
+from shaderlm.weights.importer.folder import decode_json
 from shaderlm.weights.reference import HubFile, HubReference, read_commit, read_listing
 from shaderlm.weights.store.disk import locked, replacing, writing
 from shaderlm.weights.store.download import RemoteFile, download
@@ -65,7 +65,8 @@ class Snapshot:
                     await download(client, remote, blob, on_progress)
             if blob != path and blob.exists():
                 _link(path, blob)
-            if self.reference.revision != self.commit:
+        if self.reference.revision != self.commit:
+            async with locked(lock.with_name("refs.lock")):  # another process may be pulling another of its files
                 with replacing(cache / "refs" / self.reference.revision) as ref:
                     ref.write(self.commit.encode())
         return path
@@ -114,8 +115,8 @@ async def _ask_hub(client: httpx2.AsyncClient, reference: HubReference) -> Snaps
         async with get(client, url) as response:
             answer = await read_up_to(response, limits.MAX_MODEL_JSON_BYTES)
         try:
-            return json.loads(answer), urlsplit(response.links.get("next", {}).get("url", "")).query
-        except (ValueError, RecursionError) as error:  # such as the page of a network's login portal
+            return decode_json(shown(url), answer), urlsplit(response.links.get("next", {}).get("url", "")).query
+        except ValueError as error:  # such as the page of a network's login portal
             raise UnreachableError(f"Cannot download {shown(url)}: the answer is not JSON.") from error
 
     commit = read_commit((await ask(reference.revision_url(constants.ENDPOINT)))[0])

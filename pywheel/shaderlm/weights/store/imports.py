@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO
@@ -10,7 +11,7 @@ from shaderlm.progress import OnProgress, ignore_progress
 from shaderlm.weights.importer import IMPORT_VERSION, has_encoders, import_encoders, import_safetensors
 from shaderlm.weights.reference import mmproj_name
 from shaderlm.weights.source import FileSource
-from shaderlm.weights.store.disk import replacing
+from shaderlm.weights.store.disk import alone_at, flush, replacing
 from shaderlm.weights.store.records import Record, safe_name
 
 
@@ -30,14 +31,16 @@ async def convert(
     paths: Sequence[Path], target: Path, *, name: str, quantize: str, on_progress: OnProgress
 ) -> list[Path]:
     """Writes the target and, beside it, any encoders. `paths` are a folder's files. A failure changes nothing."""
-    with contextlib.ExitStack() as stack:
+    async with contextlib.AsyncExitStack() as stack:
+        await stack.enter_async_context(alone_at(target))
         sources = [stack.enter_context(contextlib.closing(FileSource(path))) for path in paths]
         imports = {target: import_safetensors}
         if await has_encoders(sources, name=name):
             imports[target.with_name(mmproj_name(target.name))] = import_encoders
         for path, write in imports.items():
-            sink = _FileSink(stack.enter_context(replacing(path)))
-            await write(sources, sink, name=name, quantize=quantize, on_progress=on_progress)
+            file = stack.enter_context(replacing(path))
+            await write(sources, _FileSink(file), name=name, quantize=quantize, on_progress=on_progress)
+            flush(file)  # a full disk must show before either file is replaced
     return list(imports)
 
 
@@ -61,7 +64,9 @@ async def import_folder(paths: Sequence[Path], *, quantize: str, on_progress: On
         if record.path and record.origin == origin:
             return record.path
         try:
+            record.save()  # so that what a kill leaves can be listed and removed
             return await import_into(record, paths, str(folder), quantize, origin, on_progress)
-        finally:
-            with contextlib.suppress(OSError):
-                record.folder.rmdir()  # empty only if a first import failed
+        except BaseException:
+            if not record.files:
+                shutil.rmtree(record.folder, ignore_errors=True)
+            raise

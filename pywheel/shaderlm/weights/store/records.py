@@ -87,7 +87,9 @@ def _models_folder() -> Path:
 def _load(path: Path) -> Record | None:
     try:
         values = json.loads(path.read_bytes())
-        return Record(**values) if values.pop("version") == _VERSION else None
+        version, record = values.pop("version"), Record(**values)
+        texts = [record.name, record.variant, record.quant or "", record.origin, *record.files, *record.fetched]
+        return record if version == _VERSION and all(isinstance(text, str) for text in texts) else None
     except (OSError, ValueError, TypeError, KeyError, AttributeError):
         return None  # as if it had never been pulled, which a pull mends
 
@@ -107,7 +109,7 @@ def list_models() -> list[StoredModel]:
         if record.path:
             paths = {record.folder / name for name in record.files}
         else:
-            paths = {path.resolve() for path in [*record.folder.iterdir(), *_fetched_paths(record)]}
+            paths = {path.resolve() for path in [*record.folder.glob("*"), *_fetched_paths(record)]}
         size = sum(path.stat().st_size for path in paths if path.is_file() and path.name != _FILE_NAME)
         return StoredModel(record.name, size, record.path, record.quant)
 

@@ -27,7 +27,7 @@ from shaderlm.weights.reference import (
     quant_label,
 )
 from shaderlm.weights.source import ByteSource, FileSource
-from shaderlm.weights.store.disk import replacing
+from shaderlm.weights.store.disk import alone_at, replacing
 from shaderlm.weights.store.download import RemoteFile, download
 from shaderlm.weights.store.hub import Snapshot, find_snapshot, hub_client
 from shaderlm.weights.store.imports import import_into
@@ -83,9 +83,10 @@ async def export(model: str, target: Path, *, quantize: str, on_progress: OnProg
         if "shaderlm.import_version" not in (await read_header(source))[0]:
             refuse()
     copies = {path: target, path.with_name(mmproj_name(path.name)): target.with_name(mmproj_name(target.name))}
-    for original in filter(Path.exists, copies):
-        with original.open("rb") as stored, replacing(copies[original]) as copy:
-            shutil.copyfileobj(stored, copy)
+    async with alone_at(target):
+        for original in filter(Path.exists, copies):
+            with original.open("rb") as stored, replacing(copies[original]) as copy:
+                shutil.copyfileobj(stored, copy)
 
 
 def _names_gguf(path: str | None) -> bool:
