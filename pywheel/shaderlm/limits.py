@@ -1,4 +1,4 @@
-"""Every limit on input, in one place. Past one comes a quick refusal that names it."""
+"""Every limit on input, in one place. Past one comes a quick refusal that names it. docs/limits.md lists them."""
 
 # Model files. The largest published vocabularies need about 16 MB of header and 1.5 million values.
 MAX_GGUF_HEADER_BYTES = 128 << 20
@@ -10,39 +10,45 @@ MAX_TENSOR_AXES = 8
 MAX_EXPERTS = 2048
 MAX_CHOSEN_EXPERTS = 32
 MAX_MODEL_JSON_BYTES = 100 << 20  # a safetensors header, tokenizer.json, or a Hub listing
+MAX_MODEL_JSON_MARKS = 16 << 20  # brackets, commas, quotes and backslashes; Gemma's tokenizer.json has about 5 million
+MAX_MODEL_JSON_STRINGS = 4 << 20
+MAX_MODEL_JSON_CONTAINERS = 2 << 20
+MAX_IMPORTED_VOCABULARY = 1 << 21
+MAX_IMPORTED_LAYERS = 1024
+MAX_HUB_LISTING_PAGES = 20  # of 1,000 files each
 
 # Requests.
 MAX_BODY_BYTES = 64 << 20
-MAX_JSON_DEPTH = 128  # of a request body, and of the arguments that a model writes
+MAX_JSON_DEPTH = 128  # of a request body, a model's JSON files, and the arguments that a model writes
 MAX_JSON_CONTAINERS = 1 << 16  # objects and lists in a request body
+MAX_JSON_STRINGS = 1 << 19  # in a request body, with its keys
+MAX_JSON_MARKS = 4 << 20  # brackets, commas, quotes and backslashes in a request body
 MAX_CHOICES = 128  # `n`, times the number of prompts
 MAX_STOP_STRINGS = 64
 MAX_STOP_CHARS = 1024
+MAX_TOP_LOGPROBS = 100
 MAX_TOOLS = 1024
 MAX_EMBEDDING_INPUTS = 2048
-
-# Sound files.
-MAX_SOUND_SECONDS = 300
-MIN_SOUND_RATE, MAX_SOUND_RATE = 1000, 768_000  # samples a second
+MAX_QUEUE = 256  # waiting replies, unless the user sets another number
 
 # Chat templates. Sizes are in characters, with 16 for each member of a list or mapping.
 MAX_TEMPLATE_SOURCE = 256 << 10
 MAX_TEMPLATE_VALUE = 2 << 20  # one string or list, besides what MAX_TEMPLATE_GROWTH allows
 MAX_TEMPLATE_GROWTH = 8  # times the size of the request
 MAX_TEMPLATE_WORK = 32  # all that one rendering makes, in values of the largest size; a step counts as 64 characters
+MAX_TEMPLATE_LARGEST, MAX_TEMPLATE_TOTAL = 16 << 20, 128 << 20  # the value and the work, for a request of any size
 MAX_TEMPLATE_SECONDS = 20
 MAX_TEMPLATE_INTEGER_BITS = 4096
-MAX_IMPORTED_VOCABULARY = 1 << 21
-MAX_IMPORTED_LAYERS = 1024
-MAX_HUB_LISTING_PAGES = 20  # of 1,000 files each
 
 # Piped input and text files on the command line.
 MAX_TEXT_INPUT_BYTES = 64 << 20
 
 # JSON schemas, each on its own: one tool's parameters, or one response format.
 MAX_SCHEMA_CHARS = 1 << 20
+MAX_SCHEMA_PROPERTIES = 10_000  # of one object
 MAX_SCHEMA_STEPS = 1_000_000  # to read it: anyOf beside anyOf multiplies, and oneOf compares every pair of branches
 MAX_PATTERN_STATES = 2048  # in the automaton of one string's patterns and formats
+MAX_SCHEMA_SECONDS = 10  # to read those of all the tools in a request
 
 # The desktop app. The UI's own limits are in web/src/common/limits.ts.
 MAX_CHAT_BYTES = 256 << 20  # one chat, or one change to it
@@ -59,3 +65,5 @@ MAX_PICTURE_PIXELS = 80_000_000
 MAX_PICTURE_SIDE = 65_535
 MAX_PICTURE_PATCHES = 4096  # in one run of an encoder; a larger picture is scaled down
 MAX_PICTURE_TILES = 36  # runs for one picture, besides the whole
+MAX_SOUND_SECONDS = 300
+MIN_SOUND_RATE, MAX_SOUND_RATE = 1000, 768_000  # samples a second

@@ -2,8 +2,9 @@
 
 import pytest
 
+from shaderlm import limits
 from shaderlm.engine.requests import Sampling
-from shaderlm.limits import MAX_JSON_CONTAINERS, MAX_JSON_DEPTH, MAX_TOKENIZE_CHARS
+from shaderlm.limits import MAX_JSON_CONTAINERS, MAX_JSON_DEPTH, MAX_JSON_MARKS, MAX_JSON_STRINGS, MAX_TOKENIZE_CHARS
 from tests.support.serving import WEATHER, chat_tools, user
 
 CHAT, COMPLETIONS, MESSAGES, RESPONSES = "/v1/chat/completions", "/v1/completions", "/v1/messages", "/v1/responses"
@@ -107,7 +108,7 @@ UNENFORCEABLE = {"type": "object", "properties": {"a": {"not": {"type": "array",
         (CHAT, {"messages": []}, "messages"),
         (CHAT, {"messages": [{"role": "wizard"}]}, "messages[0].role"),
         (CHAT, {"messages": user(3)}, "messages[0].content"),
-        (CHAT, {"messages": IMAGE}, "messages[0].content[0].type"),
+        (CHAT, {"messages": IMAGE}, "messages[0].content[0].image_url.url"),
         (CHAT, {"temperature": "hot"}, "temperature"),
         (CHAT, {"top_p": 1.5}, "top_p"),
         (CHAT, {"max_tokens": 1.5}, "max_tokens"),
@@ -127,7 +128,11 @@ UNENFORCEABLE = {"type": "object", "properties": {"a": {"not": {"type": "array",
         (COMPLETIONS, {"prompt": ""}, "prompt"),
         (COMPLETIONS, {"prompt": [10**9]}, "prompt"),
         (COMPLETIONS, {"suffix": "end"}, "suffix"),
-        (MESSAGES, {"messages": [{"role": "user", "content": [{"type": "image"}]}]}, "messages[0].content[0].type"),
+        (
+            MESSAGES,
+            {"messages": [{"role": "user", "content": [{"type": "image"}]}]},
+            "messages[0].content[0].image_url",
+        ),
         (MESSAGES, {"tool_choice": {"type": "tool"}}, "tool_choice.name"),
         (MESSAGES, {"n": 2}, "n"),
         (RESPONSES, {"previous_response_id": "resp_1"}, "previous_response_id"),
@@ -168,6 +173,8 @@ async def test_a_strict_schema_that_cannot_be_enforced_is_a_400_that_names_the_k
         (b'{"a":' + b"[" * MAX_JSON_DEPTH + b"]" * MAX_JSON_DEPTH + b"}", f"limit of {MAX_JSON_DEPTH}"),
         (b"[" * 1_000_000, f"limit of {MAX_JSON_DEPTH}"),
         (b'{"messages": [' + b"{}," * MAX_JSON_CONTAINERS + b"{}]}", f"limit of {MAX_JSON_CONTAINERS:,}"),
+        (b'{"content": [' + b'"",' * MAX_JSON_STRINGS + b"0]}", f"limit of {MAX_JSON_STRINGS:,}"),
+        (b'{"arguments": "' + b"{}" * (MAX_JSON_MARKS // 2) + b'"}', f"limit of {MAX_JSON_MARKS:,}"),
     ],
     ids=lambda value: str(value[:20]),
 )
@@ -182,10 +189,21 @@ async def test_huge_text_is_refused_without_counting_it_all(api):
     error = (await api.http.post(COMPLETIONS, json={"prompt": text})).json()["error"]
     assert (error["code"], error["prompt_tokens"]) == ("context_length_exceeded", len(text))
     assert (await api.http.post("/tokenize", json={"content": text})).json()["error"]["param"] == "content"
+    beyond_templates = {"messages": user(text * 4)}
+    assert (await api.http.post(CHAT, json=beyond_templates)).json()["error"]["code"] == "context_length_exceeded"
 
 
 async def test_brackets_in_strings_are_not_nesting(api):
     assert (await api.http.post("/tokenize", json={"content": '\\"' + "[" * 999})).json()["count"] == 1001
+    assert (await api.http.post("/tokenize", json={"a": "\\", "content": "{" * 999})).json()["count"] == 999
+
+
+async def test_schemas_past_a_limit(api, monkeypatch):
+    wide = {"properties": dict.fromkeys(map(str, range(limits.MAX_SCHEMA_PROPERTIES + 1)), True)}
+    body = {"messages": user("a"), "tools": chat_tools({"name": "f", "parameters": wide}), "tool_choice": "required"}
+    assert "10,000 properties" in (await api.http.post(CHAT, json=body)).json()["error"]["message"]
+    monkeypatch.setattr(limits, "MAX_SCHEMA_SECONDS", -1)
+    assert "seconds to read" in (await api.http.post(CHAT, json=body)).json()["error"]["message"]
 
 
 async def test_unknown_routes_and_methods(api):

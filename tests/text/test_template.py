@@ -172,6 +172,10 @@ def doubling(start, step):
         "{{ ('a' * 9999).replace('a', 'b' * 99999) }}",
         "{{ range(9999) | join('b' * 99999) }}",
         "{{ messages | tojson(indent=10**9) }}",
+        "{{ ('🦀' * 10**6) | list }}",
+        "{{ ('🦀' * 10**6) | join }}",
+        "{{ ('🦀 ' * 500000).split() }}",
+        "{{ ('🦀 ' * 500000).replace(' ', '') }}",
         doubling("'ab'", "n.v ~ n.v"),
         doubling("[1]", "[n.v, n.v]"),
         doubling("3", "n.v * n.v"),
@@ -202,6 +206,8 @@ def test_the_budget_grows_with_the_request():
     source = "{% for m in messages %}{{ '<|im_start|>' + m.role + '\n' + m.content | trim + eos_token }}{% endfor %}"
     prompt = ChatTemplate(source, TOKENIZER).render(user("word " * 1000) * 2000)
     assert len(prompt.text) > 4 * limits.MAX_TEMPLATE_VALUE
+    with pytest.raises(TemplateError, match=f"more than {limits.MAX_TEMPLATE_LARGEST} characters"):
+        render("{{ text * 5 }}", "a" * 4_000_000)
 
 
 @pytest.mark.parametrize(

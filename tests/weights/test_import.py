@@ -148,6 +148,7 @@ async def test_bad_files_are_named_with_their_cause(llama, mistral, tmp_path):
         "'I8' tensors": with_weights(llama, tmp_path, weights, "int8"),
         "model.norm.weight holds NaN": with_weights(llama, tmp_path, weights | {"model.norm.weight": [np.nan] * 64}),
     }
+    cases["config.json has more than the limit"] = llama | {"config.json": b"[" + b"[]," * 2_100_000 + b"0]"}
     for message, files in cases.items():
         with pytest.raises(ModelError, match=message):
             await convert(files)

@@ -9,6 +9,7 @@ import typer
 
 import shaderlm
 from shaderlm.errors import ShaderLMError
+from shaderlm.limits import MAX_QUEUE
 from shaderlm_app.cli.doctor import version_of
 from shaderlm_app.cli.flags import LoadFlags, Model
 from shaderlm_app.cli.opening import open_runnable
@@ -27,7 +28,7 @@ def serve(
     api_key: Annotated[str | None, _serving(help="Clients must send this key.", envvar="SHADERLM_API_KEY")] = None,
     allow_host: Annotated[list[str] | None, _serving(help="Accept this Host header too. Repeatable.")] = None,
     allow_origin: Annotated[list[str] | None, _serving(help="Let this site's pages call. Repeatable.")] = None,
-    max_queue: Annotated[int, _serving(help="Past this many waiting requests, answer 429.", min=1)] = 256,
+    max_queue: Annotated[int, _serving(help="Past this many waiting requests, answer 429.", min=1)] = MAX_QUEUE,
     fetch_media: Annotated[
         bool, _serving("--fetch-media", help="Fetch pictures and sound from any address that a client names.")
     ] = False,

@@ -1,31 +1,23 @@
 """Reads a request's JSON. Null is absent, unknown fields are ignored, and an error names the field's path."""
 
 import math
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
-import numpy as np
-
 from shaderlm.errors import RequestError
-from shaderlm.limits import MAX_JSON_CONTAINERS, MAX_JSON_DEPTH
+from shaderlm.json_size import JsonLimits, excess
+from shaderlm.limits import MAX_JSON_CONTAINERS, MAX_JSON_MARKS, MAX_JSON_STRINGS
 from shaderlm.text.output import json_text
 
 T = TypeVar("T")
 Json = dict[str, Any]
 
-_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
-_ALL_BUT_BRACKETS = bytes(byte for byte in range(256) if byte not in b"[]{}")
+_BODY_LIMITS = JsonLimits(MAX_JSON_MARKS, MAX_JSON_STRINGS, MAX_JSON_CONTAINERS)
 
 
 def parse_body(body: bytes) -> "Fields":
-    # Measured first, because the decoder recurses.
-    brackets = np.frombuffer(_STRING.sub(b"", body).translate(None, _ALL_BUT_BRACKETS), np.uint8)
-    steps = np.where(np.isin(brackets, list(b"[{")), np.int8(1), np.int8(-1))
-    if steps.cumsum(dtype=np.int32).max(initial=0) > MAX_JSON_DEPTH:
-        raise RequestError(f"The request body is nested deeper than the limit of {MAX_JSON_DEPTH} levels.")
-    if len(brackets) > 2 * MAX_JSON_CONTAINERS:
-        raise RequestError(f"The request body has more than the limit of {MAX_JSON_CONTAINERS:,} objects and lists.")
+    if cause := excess(body, _BODY_LIMITS):
+        raise RequestError(f"The request body {cause}.")
     try:
         data = json_text.decode(body.decode("utf-8-sig"))
     except UnicodeDecodeError:

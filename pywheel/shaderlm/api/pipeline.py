@@ -104,6 +104,7 @@ class Pipeline:
 
     async def chat(self, request: ChatRequest) -> Job:
         """Start a reply. Whatever is wrong with the request is raised here, before any event."""
+        self._refuse_huge(Prompt("", b"", self.tokenizer).followed_by("".join(m.text for m in request.messages)))
         chat_format, prompt = self._chat_format(), self.chat_prompt(request)
         tools = {tool.name: tool.parameters.value for tool in request.tool_use.tools}
         parallel = chat_format.allows_parallel(request.tool_use)
@@ -177,13 +178,16 @@ class Pipeline:
         return prompt
 
     def _tokens(self, prompt: Prompt) -> list[int]:
+        self._refuse_huge(prompt)
+        return prompt.tokens
+
+    def _refuse_huge(self, prompt: Prompt) -> None:
         """A huge prompt is refused once its beginning overflows: to count it all would stall the server."""
         size, end, context_size = len(prompt.text), MAX_EXACT_OVERFLOW_CHARS, self.generator.context_size
         while end < size:
             if (count := len(prompt.until(end).tokens)) > 2 * context_size:
                 raise ContextOverflowError(count * size // end, context_size)
             end *= 4
-        return prompt.tokens
 
     def _start(self, plans: Sequence[_Plan], decoding: Decoding) -> Job:
         if self._closed:

@@ -74,13 +74,13 @@ class Tokenizer:
 
     def decode(self, tokens: Iterable[int]) -> str:
         """Undo `encode`, and with it the space that SentencePiece puts before each run of plain text."""
-        pieces, starts_run = [], True
+        data, starts_run = bytearray(), True
         for token in tokens:
             piece = self.token_bytes(token)
             whole = bool(piece) and self._kinds[token] in (CONTROL, UNKNOWN, USER_DEFINED)
-            pieces.append(piece.removeprefix(b" ") if starts_run and not whole and self._encoder.adds_space else piece)
+            data += piece.removeprefix(b" ") if starts_run and not whole and self._encoder.adds_space else piece
             starts_run = whole
-        return b"".join(pieces).decode(errors="replace")
+        return data.decode(errors="replace")
 
     def token_bytes(self, token: int) -> bytes:
         """A control token gives its text. Padding, which a model may have beyond `size`, gives nothing."""

@@ -1,8 +1,10 @@
 """The grammar of a reply, where the request constrains it: free reasoning, then an answer or calls."""
 
 import string
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
 
+from shaderlm import limits
 from shaderlm.api.prompts.chat_format import ChatFormat, ChatPrompt
 from shaderlm.api.requests import ChatRequest, JsonSchema, Tool
 from shaderlm.errors import RequestError
@@ -87,8 +89,18 @@ def _tagged_body(
     return sequence(prose, repeat(sequence(block, prose), 0, most))
 
 
+def _in_time(tools: Sequence[Tool]) -> Iterator[Tool]:
+    """Each schema has limits of its own, but a request can have a thousand, and others wait meanwhile."""
+    deadline = time.monotonic() + limits.MAX_SCHEMA_SECONDS
+    for tool in tools:
+        if time.monotonic() > deadline:
+            cause = f"take more than the limit of {limits.MAX_SCHEMA_SECONDS} seconds to read"
+            raise RequestError(f"The schemas of `tools` {cause}.", "tools")
+        yield tool
+
+
 def _block(tools: Sequence[Tool], syntax: CallSyntax, parallel: bool) -> Grammar:
-    call = choice(*(_call(tool, syntax) for tool in tools))
+    call = choice(*(_call(tool, syntax) for tool in _in_time(tools)))
     opener = optional(syntax.opener) if syntax.unmarked else syntax.opener
     opening = sequence(opener, WHITESPACE, syntax.list_opener) if syntax.list_opener else opener
     others = repeat(sequence(syntax.separator, WHITESPACE, call), 0, None if parallel and syntax.shares_block else 0)
@@ -134,7 +146,7 @@ def _harmony_body(tools: Sequence[Tool], required: bool, answer: Grammar | None,
         if not tools:
             return answer
     channel = "<|channel|>commentary"
-    named = choice(*(sequence(tool.name, optional(channel), message, _arguments(tool)) for tool in tools))
+    named = choice(*(sequence(tool.name, optional(channel), message, _arguments(tool)) for tool in _in_time(tools)))
     if not (required or answer):
         return sequence(text_without(_RECIPIENT), optional(sequence(_RECIPIENT, named)))
     new_message = HARMONY_END + "<|start|>assistant" if prompt.start == "content" else ""

@@ -58,14 +58,15 @@ def models(pipeline: Pipeline | None) -> Json:
     return {"object": "list", "data": data, "has_more": False, "first_id": name, "last_id": name}
 
 
-def _check_size(text: str, field: str) -> None:
-    if len(text) > MAX_TOKENIZE_CHARS:
+def _check_size(characters: int, field: str) -> None:
+    if characters > MAX_TOKENIZE_CHARS:
         raise RequestError(f"`{field}` is longer than the limit of {MAX_TOKENIZE_CHARS:,} characters to count.", field)
 
 
 async def _chat_tokens(pipeline: Pipeline, request: ChatRequest) -> list[int]:
+    _check_size(sum(len(message.text) for message in request.messages), "messages")
     prompt = pipeline.chat_prompt(request).rendered
-    _check_size(prompt.text, "messages")
+    _check_size(len(prompt.text), "messages")
     return await pipeline.chat_tokens(request, prompt)
 
 
@@ -79,7 +80,7 @@ async def tokenize(pipeline: Pipeline, body: Fields) -> Json:
         tokens = await _chat_tokens(pipeline, read_chat(body))
     else:
         key = body.first("content", "prompt", "text")
-        _check_size(text := body.required_text(key), key)
+        _check_size(len(text := body.required_text(key)), key)
         tokens = pipeline.tokenizer.encode(text, special=body.flag("parse_special") is not False)
         if body.flag(body.first("add_special", "add_special_tokens")):
             tokens = pipeline.tokenizer.with_eos(pipeline.tokenizer.with_bos(tokens))

@@ -81,6 +81,10 @@ class _Progress:
     most: int | None
     made_up: bool = False  # whether a key that is not listed has been written
 
+    def __hash__(self) -> int:
+        # Integers hash modulo 2^61 - 1, which gives runs of bits only 61 different hashes.
+        return hash((hex(self.open_keys), self.least, self.most))
+
     def counted(self, open_keys: int, *, made_up: bool = False) -> "_Progress":
         least = self.least if made_up and self.made_up else max(0, self.least - 1)
         return _Progress(open_keys, least, None if self.most is None else self.most - 1, self.made_up or made_up)

@@ -215,6 +215,9 @@ class SchemaReader:
         least, most = _bounds(parts, "Properties")
         required = [name for part in parts for name in _required(part)]
         names = dict.fromkeys([*(name for part in parts for name in part.get("properties", dict, {})), *required])
+        if len(names) > limits.MAX_SCHEMA_PROPERTIES:
+            cause = f"an object with more than the limit of {limits.MAX_SCHEMA_PROPERTIES:,} properties"
+            raise RequestError(f"The schema has {cause}.", self._document.field)
         keys = self._keys(parts)
         properties = {name: self._shape(_member(parts, name)) if keys.admits(name) else Shape() for name in names}
         extra = self._shape(_member(parts, None))

@@ -18,8 +18,9 @@ _CONTAINERS = (list, tuple, dict, set, ItemsView, KeysView, ValuesView)
 class Budget:
     def __init__(self, inputs: Any) -> None:
         self._weights: dict[int, tuple[int, Any]] = {}  # by id; the container is kept, so that its id stays its own
-        self._largest = limits.MAX_TEMPLATE_VALUE + limits.MAX_TEMPLATE_GROWTH * self.weigh(inputs)
-        self._left = limits.MAX_TEMPLATE_WORK * self._largest
+        grown = limits.MAX_TEMPLATE_VALUE + limits.MAX_TEMPLATE_GROWTH * self.weigh(inputs)
+        self._largest = min(grown, limits.MAX_TEMPLATE_LARGEST)
+        self._left = min(limits.MAX_TEMPLATE_WORK * grown, limits.MAX_TEMPLATE_TOTAL)
         self._deadline = time.monotonic() + limits.MAX_TEMPLATE_SECONDS
 
     def weigh(self, value: Any) -> int:
@@ -46,6 +47,11 @@ class Budget:
             raise SecurityError("it does too much work")
         if time.monotonic() > self._deadline:
             raise SecurityError(f"it runs for more than {limits.MAX_TEMPLATE_SECONDS} seconds")
+
+    def cut(self, pieces: int) -> None:
+        """Pay for cutting a text before it is cut: each piece is an object of its own."""
+        self.require(_MEMBER * pieces)
+        self.spend(_STEP * pieces)
 
     def admit(self, value: T) -> T:
         """Pay for a value that has just been made."""

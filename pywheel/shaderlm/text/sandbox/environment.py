@@ -138,9 +138,13 @@ class _Environment(ImmutableSandboxedEnvironment):
         return pass_context(lambda _, /, *args, **kwargs: self._run(partial(operation, self.budget), args, kwargs))
 
     def _guard_plain(self, name: str, function: Any) -> Operation:
+        cuts = name in operations.PLAIN_FILTERS and name not in operations.WHOLE_TEXT_FILTERS
+
         def guarded(context: Context, /, *args: Any, **kwargs: Any) -> Any:
             if name == "sort" and str([args[1:], kwargs]).count(",") > _MOST_SORT_KEYS:
                 raise SecurityError("it sorts by too many keys")
+            if cuts and args and isinstance(args[0], str):
+                self.budget.cut(len(args[0]))
             return self._run(partial(context.call, function), args, kwargs)
 
         return pass_context(guarded)

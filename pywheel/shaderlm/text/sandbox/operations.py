@@ -24,6 +24,7 @@ Operation = Callable[..., Any]
 
 _LONGEST_PATTERN = 256  # for searches whose time is the product of two lengths
 _WIDEST_FIELD = 999
+_BLANKS = re.compile(r"[ \t]+|\s")
 _WIDE_FIELD = re.compile(r"%(?:\(.*?\))?[-+#0 _^]*(?:\d*\.)?(?:\*|\d{4})|\{[^{}]*(?:\d{4}|:[^{}]*\{)", re.DOTALL)
 
 
@@ -36,7 +37,7 @@ def _multiply(budget: Budget, left: Any, right: Any) -> Any:
     if isinstance(value, str | list | tuple) and isinstance(count, int):
         budget.require(budget.weigh(value) * count)
         if isinstance(value, str) and value:
-            return provenance.concat([value] * count)
+            return provenance.repeat(value, count)
     return left * right
 
 
@@ -76,6 +77,7 @@ def _format(budget: Budget, pattern: str, /, *args: Any, **kwargs: Any) -> str:
 
 
 def _join(budget: Budget, separator: str, parts: Any) -> str:
+    budget.cut(len(parts) if isinstance(parts, str) else 0)
     parts = list(parts)
     budget.require(budget.weigh(parts) + len(parts) * len(separator))
     return provenance.concat(parts, separator)
@@ -83,7 +85,12 @@ def _join(budget: Budget, separator: str, parts: Any) -> str:
 
 def _replace(budget: Budget, text: str, old: str, new: str, count: int = -1) -> str:
     budget.require(len(text) + text.count(old) * (len(new) - len(old)))
+    budget.cut(text.count(old))
     return provenance.replace(text, old, new, count)
+
+
+def _blank_runs(text: str) -> int:
+    return sum(1 for _ in _BLANKS.finditer(text))
 
 
 def _cut(name: str, budget: Budget, text: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -92,6 +99,8 @@ def _cut(name: str, budget: Budget, text: str, /, *args: Any, **kwargs: Any) -> 
     pattern_size = len(pattern) if isinstance(pattern, str) else 0
     if name.endswith("strip") or name in ("rsplit", "rpartition", "rfind", "rindex"):
         budget.require(len(text) * (pattern_size // _LONGEST_PATTERN))
+    if "split" in name:
+        budget.cut(text.count(pattern) if isinstance(pattern, str) else _blank_runs(text))
     result = getattr(str, name)(text, *args, **kwargs)
     if isinstance(result, str):
         skipped = len(text) - len(result) if name == "removeprefix" else 0
@@ -115,11 +124,18 @@ def _padding(function: Operation) -> Operation:
 
 
 def _indent(budget: Budget, text: str, width: int | str = 4, first: bool = False, blank: bool = False) -> str:
+    budget.cut(_blank_runs(text))
     budget.require(len(text) + (len(text.splitlines()) + 1) * (len(width) if isinstance(width, str) else width))
     return provenance.reshape(filters.do_indent, text, width, first, blank)
 
 
+def _title(budget: Budget, value: Any) -> str:
+    budget.cut(len(str(value)))
+    return provenance.reshape(filters.do_title, value)
+
+
 def _join_filter(budget: Budget, values: Any, d: Any = "", attribute: str | None = None) -> str:
+    budget.cut(len(values) if isinstance(values, str) else 0)
     return _join(budget, str(d), [str(value if attribute is None else value[attribute]) for value in values])
 
 
@@ -187,7 +203,7 @@ STRING_METHODS: dict[str, Operation] = {
 }
 
 FILTERS: dict[str, Operation] = {
-    **{name: _reshaping(filters.FILTERS[name]) for name in _CASES},
+    **{name: _reshaping(filters.FILTERS[name]) for name in _CASES if name != "title"},
     **dict.fromkeys(("e", "escape"), _reshaping(lambda value: str(escape(value)))),
     **dict.fromkeys(("safe", "string"), lambda _budget, value: str(value)),
     "center": _padding(filters.do_center),
@@ -197,6 +213,7 @@ FILTERS: dict[str, Operation] = {
     "replace": lambda budget, s, old, new, count=-1: _replace(budget, str(s), str(old), str(new), count),
     "round": _round,
     "sum": _sum,
+    "title": _title,
     "tojson": _to_json,
     "trim": lambda budget, value, chars=None: _cut("strip", budget, str(value), chars),
 }
@@ -207,3 +224,5 @@ PLAIN_FILTERS = (
     *("map", "max", "min", "random", "reject", "rejectattr", "reverse", "select", "selectattr", "sort", "truncate"),
     *("unique", "wordcount"),
 )
+# Those that leave a string whole. The others take it as a list of its characters.
+WHOLE_TEXT_FILTERS = ("abs", "attr", "count", "d", "default", "first", "float", "int", "last", "length", "truncate")

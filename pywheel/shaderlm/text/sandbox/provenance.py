@@ -4,6 +4,7 @@ A plain `str` is foreign throughout. So an operation that is not traced here can
 but never text into a control token.
 """
 
+import io
 from collections.abc import Callable, Iterable
 from typing import Any, SupportsIndex
 
@@ -41,6 +42,10 @@ def concat(parts: Iterable[str], separator: str = "") -> str:
     return _traced(str.join(separator, parts), mask_of(separator).join(map(mask_of, parts)))
 
 
+def repeat(text: str, count: int) -> str:
+    return _traced(str.__mul__(text, count), mask_of(text) * count)
+
+
 def replace(text: str, old: str, new: str, count: int = -1) -> str:
     if not old:
         return str.replace(text, old, new, count)
@@ -73,7 +78,9 @@ def reshape(operation: Callable[..., str], subject: Any, /, *args: Any, **kwargs
 
 def _blank(value: Any) -> Any:
     if isinstance(value, str):
-        return "".join(c if ours or c.isspace() else _BLANK for c, ours in zip(value, mask_of(value), strict=True))
+        blanked = io.StringIO()  # `join` would first make a list of all the characters
+        blanked.writelines(c if ours or c.isspace() else _BLANK for c, ours in zip(value, mask_of(value), strict=True))
+        return blanked.getvalue()
     if isinstance(value, dict):
         return dict(map(_blank, value.items()))
     if isinstance(value, list | tuple):

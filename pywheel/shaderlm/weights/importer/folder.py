@@ -8,8 +8,11 @@ from typing import Any
 
 from shaderlm import limits
 from shaderlm.errors import ModelError
+from shaderlm.json_size import JsonLimits, excess
 from shaderlm.weights.sniff import wrong_kind
 from shaderlm.weights.source import ByteSource
+
+_JSON_LIMITS = JsonLimits(limits.MAX_MODEL_JSON_MARKS, limits.MAX_MODEL_JSON_STRINGS, limits.MAX_MODEL_JSON_CONTAINERS)
 
 SHARD_INDEX = "model.safetensors.index.json"
 MODULES = "modules.json"
@@ -65,10 +68,19 @@ def reading(name: str) -> Iterator[None]:
         raise ModelError(f"{name} is malformed: {str(error)[:120]}.") from error
 
 
+def decode_json(name: str, data: bytes) -> Any:
+    """With or without a BOM, in UTF-8 or UTF-16. Raises ValueError for what is not JSON."""
+    if not (encoding := json.detect_encoding(data)).startswith("utf-8"):
+        data = data.decode(encoding).encode()
+    if cause := excess(data, _JSON_LIMITS):
+        raise ModelError(f"{name} {cause}.")
+    return json.loads(data)
+
+
 async def parse_json(source: ByteSource, data: bytes, expected: str = "valid JSON") -> dict[str, Any]:
     try:
-        value = json.loads(data)  # from bytes, so that it detects a BOM and UTF-16
-    except (ValueError, RecursionError) as error:
+        value = decode_json(source.name, data)
+    except ValueError as error:
         place = f" (line {error.lineno}: {error.msg})" if isinstance(error, json.JSONDecodeError) else ""
         raise await wrong_kind(source, expected + place) from error
     if not isinstance(value, dict):

@@ -1,10 +1,9 @@
 """How a sentence-transformers folder turns a text's tokens into one vector."""
 
-import json
 from typing import Any
 
 from shaderlm.errors import ModelError
-from shaderlm.weights.importer.folder import MODULES, POOLING, Folder, reading
+from shaderlm.weights.importer.folder import MODULES, POOLING, Folder, decode_json, reading
 
 # llama.cpp's numbers, by the names in newer and in older folders.
 _TYPES = {"mean": 1, "mean_tokens": 1, "cls": 2, "cls_token": 2, "lasttoken": 3}
@@ -16,7 +15,8 @@ async def pooling_metadata(folder: Folder) -> dict[str, Any]:
     if MODULES not in folder:
         return {}
     with reading(folder[MODULES].name):
-        modules = [module["type"].rpartition(".")[2] for module in json.loads(await folder.text(MODULES))]
+        listed = decode_json(folder[MODULES].name, await folder.read(MODULES))
+        modules = [module["type"].rpartition(".")[2] for module in listed]
     if other := next((module for module in modules if module not in _KNOWN_MODULES), None):
         raise ModelError(f"{folder[MODULES].name} has a {other[:40]!r} module. Supported: {', '.join(_KNOWN_MODULES)}.")
     if "Pooling" not in modules:

@@ -1,0 +1,33 @@
+"""Measures JSON before it is decoded: a short text can stand for a great many objects, and the decoder recurses."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from shaderlm.limits import MAX_JSON_DEPTH
+
+_ALL_BUT_MARKS = bytes(byte for byte in range(256) if byte not in b'[]{},"\\')
+
+
+class JsonLimits(NamedTuple):
+    marks: int  # brackets, commas, quotes and backslashes; in strings too, which may hold more JSON
+    strings: int
+    containers: int
+
+
+def excess(data: bytes, limits: JsonLimits) -> str | None:
+    """Which limit this UTF-8 text passes, as the end of a sentence about it."""
+    if len(data.translate(None, _ALL_BUT_MARKS)) > limits.marks:
+        return f"has more than the limit of {limits.marks:,} brackets, commas, quotes and backslashes"
+    unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = np.frombuffer(unescaped.translate(None, _ALL_BUT_MARKS), np.uint8)
+    quotes = marks == ord('"')
+    outside = marks[~np.logical_xor.accumulate(quotes)]
+    opens, closes = (np.isin(outside, list(brackets)).view(np.int8) for brackets in (b"[{", b"]}"))
+    if (opens - closes).cumsum(dtype=np.int32).max(initial=0) > MAX_JSON_DEPTH:
+        return f"is nested deeper than the limit of {MAX_JSON_DEPTH} levels"
+    if np.count_nonzero(opens) > limits.containers:
+        return f"has more than the limit of {limits.containers:,} objects and lists"
+    if np.count_nonzero(quotes) > 2 * limits.strings:
+        return f"has more than the limit of {limits.strings:,} strings"
+    return None
