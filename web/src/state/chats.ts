@@ -11,6 +11,7 @@ import {
 } from "../chat/format.ts";
 import { describe, Failure } from "../common/http.ts";
 import { newId } from "../common/id.ts";
+import { waitingLine } from "../common/line.ts";
 import { formatCount } from "../common/units.ts";
 import { get, send } from "./api.ts";
 import { notify, report } from "./notices.ts";
@@ -36,14 +37,8 @@ export const writingTo = signal<string | null>(null);
 
 const otherTabs = new BroadcastChannel("shaderlm-chats");
 const route = (id: string) => `/app/chats/${encodeURIComponent(id)}`;
-let queue: Promise<unknown> = Promise.resolve();
-
 /** Reads wait in the same line as writes, so they see everything that was done before. */
-function inOrder<Result>(work: () => Promise<Result>): Promise<Result> {
-  const result = queue.then(work);
-  queue = result.catch(() => {});
-  return result;
-}
+const inOrder = waitingLine();
 
 const unsavedChats = () => [...unsaved.value.keys()].flatMap((id) => held.value[id] ?? []);
 /** Whether the copy in memory may be ahead of the stored one. */

@@ -4,6 +4,7 @@ import type { Modality } from "../chat/format.ts";
 import type { DeviceReport, ErrorBody, Library, LoadRequest, Progress } from "../common/app-routes.ts";
 import { describe, ensureOk, Failure, followJob } from "../common/http.ts";
 import { newId } from "../common/id.ts";
+import { waitingLine } from "../common/line.ts";
 import { absoluteModelName } from "../common/model-name.ts";
 import { get, hostFetch, onDesktop, send } from "./api.ts";
 import { CATALOGUE, isStoredAs } from "./catalogue.ts";
@@ -43,6 +44,7 @@ export const loadFailure = signal<(ErrorBody & { choice: ModelChoice }) | null>(
 /** A model that is not loaded until the user agrees: a link names it on another origin, or it crashed last time. */
 export const withheld = signal<{ id: string; reason: "foreign" | "crashed" } | null>(null);
 
+const inOrder = waitingLine();
 let aborter = new AbortController();
 let settled: Promise<void> = Promise.resolve();
 let round = 0;
@@ -82,10 +84,14 @@ async function describeLoaded(): Promise<LoadedModel> {
   };
 }
 
-export async function refreshModels(): Promise<void> {
+async function readModels(): Promise<void> {
   library.value = await get<Library>("/app/models");
-  model.value = library.value.loaded === null ? null : await describeLoaded();
+  // A load may begin between the two questions, and take the model away.
+  model.value = library.value.loaded === null ? null : await describeLoaded().catch(() => null);
 }
+
+/** One at a time, so that an older answer never replaces a newer one. */
+export const refreshModels = () => inOrder(readModels);
 
 function progressTracker(name: string): (progress: Progress) => void {
   let samples: { time: number; done: number }[] = [];

@@ -3,6 +3,7 @@ import { effect, signal } from "@preact/signals";
 import * as v from "valibot";
 import { defaultSettings, settingsSchema } from "../chat/format.ts";
 import { describe } from "../common/http.ts";
+import { waitingLine } from "../common/line.ts";
 import { get, send } from "./api.ts";
 import { report } from "./notices.ts";
 
@@ -20,7 +21,7 @@ export type Preferences = v.InferOutput<typeof schema>;
 
 export const preferences = signal(v.parse(schema, {}));
 
-let saved: Promise<unknown> = Promise.resolve();
+const inOrder = waitingLine();
 
 export async function loadPreferences(): Promise<void> {
   preferences.value = v.parse(schema, await get("/app/preferences"));
@@ -30,7 +31,7 @@ const reportUnsaved = (error: unknown) => report(`The settings could not be save
 
 export function setPreferences(change: Partial<Preferences>, onFailure = reportUnsaved): void {
   preferences.value = { ...preferences.value, ...change };
-  saved = saved.then(() => send("PATCH", "/app/preferences", change)).catch(onFailure);
+  inOrder(() => send("PATCH", "/app/preferences", change)).catch(onFailure);
 }
 
 effect(() => {

@@ -61,21 +61,24 @@ function Stored({ entry: { id, size, downloaded } }: { entry: StoredModel }) {
 
 function Catalogue({ stored }: { stored: StoredModel[] }) {
   const best = device.value && recommend(device.value);
+  const entries = CATALOGUE.filter((entry) => !stored.some(({ id }) => isStoredAs(entry, id)));
   return (
     <ul class="models">
-      {CATALOGUE.filter((entry) => !stored.some(({ id }) => isStoredAs(entry, id))).map((entry) => (
-        <li key={entry.id}>
-          <div>
-            <strong>{entry.name}</strong> {entry === best && <span class="badge">Recommended</span>}
-            <small>
-              {formatBytes(entry.size)} · {entry.note}
-            </small>
-          </div>
-          <button type="button" aria-label={`Download ${entry.name}`} onClick={() => choose(entry.id)}>
-            Download
-          </button>
-        </li>
-      ))}
+      {entries
+        .sort((a, b) => Number(b === best) - Number(a === best))
+        .map((entry) => (
+          <li key={entry.id}>
+            <div>
+              <strong>{entry.name}</strong> {entry === best && <span class="badge">Recommended</span>}
+              <small>
+                {formatBytes(entry.size)} · {entry.note}
+              </small>
+            </div>
+            <button type="button" aria-label={`Download ${entry.name}`} onClick={() => choose(entry.id)}>
+              Download
+            </button>
+          </li>
+        ))}
     </ul>
   );
 }

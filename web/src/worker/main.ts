@@ -3,6 +3,7 @@
 import type { JobEvent, LoadRequest, Progress } from "../common/app-routes.ts";
 import { describe } from "../common/http.ts";
 import { newId } from "../common/id.ts";
+import { waitingLine } from "../common/line.ts";
 import { startBridge } from "./bridge.ts";
 import { obtain } from "./obtain.ts";
 import type { Answer, WorkerNews, WorkerRequest, WorkerState } from "./protocol.ts";
@@ -11,7 +12,7 @@ const PROGRESS_EVERY_MS = 100;
 
 const state: WorkerState = { loaded: null, busy: null };
 let jobsAtWork = 0;
-let lastLoad: Promise<unknown> = Promise.resolve();
+const inOrder = waitingLine();
 
 const tell = (news: WorkerNews) => postMessage(news);
 const stopForGood = (error: unknown) => tell({ fatal: describe(error).message });
@@ -82,10 +83,7 @@ async function respond(exchange: Exchange): Promise<void> {
   const { method, path, headers, body, signal, answer } = exchange;
   if (path === "/app/load") {
     // A load waits until the one before it, which may have been aborted, has let go of its files.
-    const before = lastLoad;
-    lastLoad = streamJob(exchange, (onProgress) => before.then(() => load(exchange, onProgress)));
-    await lastLoad;
-    return;
+    return streamJob(exchange, (onProgress) => inOrder(() => load(exchange, onProgress)));
   }
   const call = await started;
   await atWork(state.busy ?? state.loaded, () => call("respond", signal, { method, path, headers }, { body, answer }));

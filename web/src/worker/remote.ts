@@ -26,8 +26,8 @@ class Setback extends Failure {
   }
 }
 
-/** Without the query, which may hold a signature. */
-export const shown = (url: string) => url.replace(/[?#].*/, "");
+/** Without the query, which may hold a signature. A repository's listing goes by the address that people know. */
+export const shown = (url: string) => url.replace(/[?#].*/, "").replace(/\/api\/models(\/.+?)\/tree\/.*/, "$1");
 export const versionOf = ({ headers }: Response) =>
   headers.get("etag")?.replace(/^W\//, "") ?? headers.get("last-modified");
 
