@@ -1,5 +1,6 @@
 """Starting Pyodide is slow, so the tests share one open app for the page and one for the desktop."""
 
+import shutil
 from contextlib import AsyncExitStack
 
 import pytest
@@ -52,6 +53,19 @@ def hub(shared_hub):
     shared_hub.slow = False
 
 
+@pytest.fixture
+def publish(hub, chat_model, tmp_path):
+    """Puts the scripted model in a repository of its own, and returns the repository's name."""
+
+    def publish(name):
+        hub.repos[f"birds/{name}"] = folder = tmp_path / name
+        folder.mkdir()
+        shutil.copy(chat_model, folder / f"{name}.gguf")
+        return f"birds/{name}"
+
+    return publish
+
+
 @pytest.fixture(scope="package")
 async def open_apps(browser, site, chat_model, shared_hub, tmp_path_factory):
     apps = {}
@@ -64,7 +78,8 @@ async def open_apps(browser, site, chat_model, shared_hub, tmp_path_factory):
                 await apps[kind].settings({"Hub mirror": shared_hub.origin})
             else:
                 home = tmp_path_factory.mktemp("desktop")
-                running = desktop_app(home, "--no-open", HF_ENDPOINT=shared_hub.origin)
+                # Checking drafts takes kernels of its own, which a software adapter is slow to compile.
+                running = desktop_app(home, "--no-open", "--draft-tokens", 0, HF_ENDPOINT=shared_hub.origin)
                 apps[kind] = await App.open(context, stack.enter_context(running).url, kind)
         return apps[kind]
 
@@ -76,14 +91,18 @@ async def open_apps(browser, site, chat_model, shared_hub, tmp_path_factory):
 async def any_app(request, open_apps):
     """An empty chat, with whatever model the last test left."""
     app = await open_apps(request.param)
-    await app.page.keyboard.press("Escape")
-    for name in ("Stop", "Not now", "Dismiss"):
-        while await app.button(name).count():
-            await app.button(name).first.dispatch_event("click")
-    await app.new_chat()
+    await app.clear()
     yield app
     errors, app.errors = app.errors, []
     assert errors + await app.page.evaluate("violations.splice(0)") == []
+
+
+@pytest.fixture
+async def on_cpu(any_app):
+    """Models that are loaded from now on start without compiling kernels."""
+    if await any_app.device.inner_text() != "CPU":
+        await any_app.settings({"Run on": "CPU"})
+    return any_app
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """Uses the chat app as a person would, by the names of its controls."""
 
+import asyncio
 import json
 import os
 import re
@@ -7,10 +8,11 @@ import subprocess
 import sys
 from contextlib import contextmanager
 from pathlib import Path
+from urllib.parse import urljoin
 
 from playwright.async_api import expect
 
-from tests.e2e.scripts import CUES
+from tests.e2e.scripts import CUES, SCRIPTS
 
 ROOT = Path(__file__).resolve().parents[2]
 PATIENCE_MS = int(os.environ.get("E2E_MS", 120_000))  # only a failing test waits this long
@@ -33,6 +35,12 @@ window.fetch = (input, init) => {
   return fetchIt(input, init);
 };
 """
+READ_MESSAGES = """async (chat) => {
+  const result = (request) => new Promise((resolve) => (request.onsuccess = () => resolve(request.result)));
+  const database = await result(indexedDB.open("shaderlm"));
+  const all = database.transaction("messages").objectStore("messages").getAll(IDBKeyRange.bound([chat], [chat, []]));
+  return result(all).finally(() => database.close());
+}"""
 
 
 @contextmanager
@@ -101,12 +109,24 @@ class App:
         await self.box.press("Enter")
         await expect(self.replies).to_have_count(count + 1)
 
+    async def answers(self):
+        await self.ask("hello")
+        await expect(self.reply).to_contain_text(SCRIPTS["hello"])
+
     async def finished(self):
         await expect(self.button("Send")).to_be_visible()
 
     async def ask(self, script, text="Tell me"):
         await self.send(script, text)
         await self.finished()
+
+    async def clear(self):
+        """An empty chat, with nothing left on the screen from before."""
+        await self.page.keyboard.press("Escape")
+        for name in ("Stop", "Not now", "Dismiss"):
+            while await self.button(name).count():
+                await self.button(name).first.dispatch_event("click")
+        await self.new_chat()
 
     async def new_chat(self):
         await self.click("New chat")
@@ -156,15 +176,29 @@ class App:
             await session.send("Input.dispatchDragEvent", {"type": step, "x": 600, "y": 300, "data": data})
         await session.detach()
 
-    async def stored_models(self):
-        """The text of each entry under "On this device"."""
+    async def stored_models(self, name=""):
+        """The text of each entry under "On this device" that holds `name`."""
         await self.model.click()
         await expect(self.dialog).to_be_visible()
         entries = (
             await self.dialog.get_by_role("region", name="On this device").get_by_role("listitem").all_inner_texts()
         )
         await self.click("Close")
-        return [" ".join(entry.split()) for entry in entries]
+        return [" ".join(entry.split()) for entry in entries if name in entry]
+
+    async def stored_messages(self):
+        """The open chat's messages, oldest first, from the store itself."""
+        chat = await self.page.evaluate("location.hash.slice(1)")
+        if self.kind == "page":
+            messages = await self.page.evaluate(READ_MESSAGES, chat)
+            return sorted(messages, key=lambda message: message["created"])
+        return (await (await self.page.request.get(urljoin(self.page.url, f"app/chats/{chat}"))).json()).get("messages")
+
+    async def saved(self, text):
+        """Waits until the store holds this text in the open chat's last message."""
+        async with asyncio.timeout(PATIENCE_MS / 1000):
+            while not ((messages := await self.stored_messages()) and text in messages[-1]["content"]):
+                await asyncio.sleep(0.1)
 
     async def chat_menu(self, title, item):
         await self.click(f"Options for {title}")

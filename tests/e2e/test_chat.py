@@ -147,6 +147,8 @@ async def test_json_mode_enforces_the_schema(app):
     await app.change_settings({"Thinking": False, "JSON mode": True, "JSON schema": json.dumps(schema)})
     await app.ask("hello")
     assert json.loads(await app.reply.locator("code").inner_text()) in ({"mood": "glad"}, {"mood": "sad"})
+    if app.kind == "page":  # what the schema dictates is drafted
+        await expect(app.reply).to_contain_text(re.compile(r"tokens/s · \d+% of drafts accepted"))
     await app.settings({"JSON schema": "{oops"})
     await app.ask("hello")
     await expect(app.alert).to_contain_text("The schema is not valid JSON")

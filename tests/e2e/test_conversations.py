@@ -33,10 +33,10 @@ async def test_search_rename_delete_and_undo(app):
 
 
 async def test_export_and_import_lose_nothing_and_overwrite_nothing(app, tmp_path):
-    await app.ask("think", "Exported")
+    await app.ask("think", "Exported ü")
     await app.click("Regenerate")
     await app.finished()
-    title = f"Exported {CUES['think']}"
+    title = f"Exported ü {CUES['think']}"
     markdown = await app.download(app.chat_menu(title, "Export as Markdown"))
     assert re.search(r"## You\n\nExported.*## parrot.*Let me ponder.*Forty-two\.", markdown, re.DOTALL)
     exported = await app.download(app.chat_menu(title, "Export as JSON"))
@@ -45,11 +45,13 @@ async def test_export_and_import_lose_nothing_and_overwrite_nothing(app, tmp_pat
     assert chat in json.loads(await app.download(app.click("Export all")))["chats"]
 
     await app.chat_menu(title, "Delete")
-    (tmp_path / "from Windows.json").write_text(exported, "utf-16", newline="\r\n")
-    await app.pick("Import", tmp_path / "from Windows.json")
-    assert json.loads(await app.download(app.chat_menu(title, "Export as JSON")))["chats"] == [chat]
-    await app.import_chats(tmp_path, [chat])
+    encodings = ("utf-16", "utf-8-sig", "utf-16-be")
+    for encoding in encodings:
+        (tmp_path / f"à {encoding}.json").write_text(exported, encoding, newline="\r\n")
+    await app.pick("Import", [tmp_path / f"à {encoding}.json" for encoding in encodings])
     await expect(app.page.get_by_text("Skipped 1 that you already have")).to_be_visible()
+    assert json.loads(await app.download(app.chat_menu(title, "Export as JSON")))["chats"] == [chat]
+    assert await app.alert.count() == 0
     chat["messages"][1]["content"] = "Changed elsewhere"
     await app.import_chats(tmp_path, [chat])
     await expect(app.chats.get_by_role("link", name=title)).to_have_count(2)
@@ -95,19 +97,21 @@ async def test_two_tabs_and_a_reload_in_mid_reply(app):
     await app.ready("parrot")  # a reload is not a crash
 
 
-async def test_the_desktop_keeps_chat_and_model_across_ports(context, chat_model, tmp_path):
-    with desktop_app(tmp_path, "--no-open", "--model", chat_model) as first:
+async def test_the_desktop_keeps_chat_and_model_through_a_kill_and_a_new_port(context, chat_model, tmp_path):
+    with desktop_app(tmp_path, "--no-open", "--model", chat_model, "--ctx-size", 200_000) as first:
         app = await App.open(context, first.url, "desktop")
-        await app.ask("hello")
-        await expect(app.chats.get_by_role("link")).to_have_count(1)
         await app.settings({"Theme": "Dark"})
-        with desktop_app(tmp_path, "--no-open") as second:
-            assert second.url != first.url
-            again = await App.open(context, second.url, "desktop")
-            await expect(again.reply).to_contain_text(SCRIPTS["hello"])
-            await expect(again.page.locator("html")).to_have_attribute("data-theme", "dark")
-            await again.ask("other")
-            await expect(again.reply).to_contain_text(SCRIPTS["other"])
-    assert (first.returncode, second.returncode) == (0, 0)
-    await app.ask("hello")
-    await expect(app.reply).to_contain_text("shaderlm is not running")
+        await app.answers()
+        await app.send("endless")
+        await app.saved("goes. Round")
+        first.kill()
+        await expect(app.reply).to_contain_text("This reply is unfinished.")
+        await app.click("Continue")
+        await expect(app.alert.filter(has_text="not saved")).to_contain_text("shaderlm is not running")
+    with desktop_app(tmp_path, "--no-open") as second:
+        again = await App.open(context, second.url, "desktop")
+        await expect(again.replies).to_contain_text([SCRIPTS["hello"], "goes. Round"])
+        await expect(again.page.locator("html")).to_have_attribute("data-theme", "dark")
+        await again.new_chat()
+        await again.answers()
+    assert second.returncode == 0

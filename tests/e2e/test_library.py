@@ -10,12 +10,38 @@ from tests.e2e.scripts import CUES, SCRIPTS
 from tests.support.models import SMOLLM2
 from tests.support.static_host import StaticHost
 
+# What is here must keep working. It may only grow.
+DECLARATIONS = """
+export interface Progress {
+  stage: "start" | "check" | "download" | "copy" | "import" | "load" | "tune";
+  name: string;
+  done: number;
+  total: number;
+}
+export interface EngineOptions {
+  model: string | URL | Blob | Iterable<Blob>;
+  onProgress?: (progress: Progress) => void;
+  device?: "auto" | "gpu" | "cpu";
+  contextSize?: number;
+  signal?: AbortSignal;
+}
+export interface Engine {
+  fetch: (input: RequestInfo | URL, init?: RequestInit) => Promise<Response>;
+  close(): void;
+}
+export function createEngine(options: EngineOptions): Promise<Engine>;
+"""
+
+
+def examples(language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs/javascript.md").read_text("utf-8"), re.DOTALL)
+
 
 @pytest.fixture(scope="module")
 async def example(browser, site, chat_model, tmp_path_factory):
     """The page of the example, with the scripted model, and with its `engine` and `client` in reach."""
     folder = tmp_path_factory.mktemp("example")
-    (source,) = re.findall(r"```html\n(.*?)```", (ROOT / "docs/javascript.md").read_text("utf-8"), re.DOTALL)
+    (source,) = examples("html")
     source = source.replace(SMOLLM2, "parrot.gguf").replace("Why is the sky blue?", CUES["hello"])
     (folder / "index.html").write_text(source.replace("</script>", "Object.assign(window, {engine, client})</script>"))
     mounts = {
@@ -35,8 +61,27 @@ async def example(browser, site, chat_model, tmp_path_factory):
 
 async def test_the_example_streams_through_the_openai_sdk_on_webgpu(example):
     assert await example.locator("progress").evaluate("(bar) => bar.position") == 1
-    health = await example.evaluate("async () => (await engine.fetch('/health')).json()")
-    assert health["device"].startswith("WebGPU")
+    (health,) = examples("js")
+    assert (await example.evaluate(f"async () => {{ {health} return device }}")).startswith("WebGPU")
+
+
+async def test_the_public_surface(example, site):
+    names = 'async () => [await import("./shaderlm/shaderlm.js"), engine].map((owner) => Object.keys(owner).sort())'
+    assert await example.evaluate(names) == [["createEngine"], ["close", "fetch"]]
+    types = (site.mounts["/site"] / "shaderlm.d.ts").read_text("utf-8")
+    assert re.sub(r"/\*.*?\*/", "", types, flags=re.DOTALL).split() == DECLARATIONS.split()
+
+
+async def test_a_load_can_fail_or_be_aborted(example):
+    outcomes = await example.evaluate(
+        """async () => {
+            const { createEngine } = await import("./shaderlm/shaderlm.js");
+            const aborter = new AbortController();
+            const aborted = { model: "parrot.gguf", signal: aborter.signal, onProgress: () => aborter.abort() };
+            return Promise.all([aborted, {}].map((options) => createEngine(options).catch(({ name }) => name)));
+        }"""
+    )
+    assert outcomes == ["AbortError", "TypeError"]
 
 
 async def test_errors_arrive_as_the_sdks_own(example):

@@ -14,33 +14,8 @@ from tests.support.random_models import write_random_model
 
 
 @pytest.fixture
-async def app(any_app):
-    """On the CPU, where a model starts without compiling kernels."""
-    if await any_app.device.inner_text() != "CPU":
-        await any_app.settings({"Run on": "CPU"})
-    return any_app
-
-
-@pytest.fixture
-def publish(hub, chat_model, tmp_path):
-    """Puts the scripted model in a repository of its own, and returns the repository's name."""
-
-    def publish(name):
-        hub.repos[f"birds/{name}"] = folder = tmp_path / name
-        folder.mkdir()
-        shutil.copy(chat_model, folder / f"{name}.gguf")
-        return f"birds/{name}"
-
-    return publish
-
-
-async def stored(app, name):
-    return [entry for entry in await app.stored_models() if name in entry]
-
-
-async def answers(app):
-    await app.ask("hello")
-    await expect(app.reply).to_contain_text(SCRIPTS["hello"])
+def app(on_cpu):
+    return on_cpu
 
 
 async def test_a_quant_is_found_in_the_listing_and_a_link_names_one_file(app, hub, chat_model, tmp_path):
@@ -51,7 +26,7 @@ async def test_a_quant_is_found_in_the_listing_and_a_link_names_one_file(app, hu
     await app.get_model("birds/macaw-GGUF:q8_0")
     await app.ready("macaw-Q8_0")
     assert {name for name, _ in hub.downloads()} == {part.name for part in parts}
-    await answers(app)
+    await app.answers()
     await app.get_model("https://huggingface.co/birds/macaw-GGUF/blob/main/macaw-F16.gguf")
     await app.ready("macaw-F16")
 
@@ -61,6 +36,8 @@ async def test_a_quant_is_found_in_the_listing_and_a_link_names_one_file(app, hu
     hub.statuses = []
     await app.get_model("birds/macaw-GGUF:Q2_K")
     await expect(app.alert).to_contain_text("It has: F16, Q4_K_M, Q8_0")
+    await app.get_model("birds/macau")
+    await expect(app.alert).to_contain_text(re.compile(r"birds/macau[ :].*(private|not exist)"))
 
 
 async def test_safetensors_are_imported_from_the_hub_and_from_a_folder(app, hub, tmp_path):
@@ -86,7 +63,7 @@ async def test_local_files_by_picker_and_by_drop_in_any_order(app, chat_model, t
     await app.drop([third, first, second])
     await expect(app.alert).to_be_hidden()
     await app.ready("lory")
-    await answers(app)
+    await app.answers()
     await app.model.click()
     await app.click("Load mon modèle.gguf")
     await app.ready("mon modèle")
@@ -99,7 +76,7 @@ async def test_a_download_survives_cuts_and_429(app, hub, publish):
     await app.ready("cut")
     resumed = [span for _, span in hub.downloads() if span and span != "bytes=0-"]
     assert resumed
-    await answers(app)
+    await app.answers()
 
 
 async def test_a_download_from_a_host_that_ignores_range_starts_again(app, hub, chat_model, tmp_path):
@@ -111,7 +88,7 @@ async def test_a_download_from_a_host_that_ignores_range_starts_again(app, hub, 
     await app.get_model(url)
     await app.ready("rangeless")
     assert hub.downloads()[-1][1] not in (None, "bytes=0-")
-    await answers(app)
+    await app.answers()
 
 
 async def test_a_download_shows_its_pace_and_resumes_after_cancel(app, hub, publish):
@@ -121,52 +98,63 @@ async def test_a_download_shows_its_pace_and_resumes_after_cancel(app, hub, publ
     await expect(app.loading).to_contain_text(re.compile(r"[345]\d\d kB of"))
     await app.click("Cancel")
     await expect(app.loading).to_be_hidden()
-    assert "Unfinished" in (await stored(app, "slow"))[0]
+    assert "Unfinished" in (await app.stored_models("slow"))[0]
     hub.slow = False
     await app.model.click()
     await app.click("Resume slow")
     await app.ready("slow")
     assert int(hub.downloads()[-1][1].removeprefix("bytes=").rstrip("-")) > 200_000
-    await answers(app)
+    await app.answers()
 
     await app.model.click()
     await app.click("Delete slow")
     await app.click("Delete", app.dialog)
     await expect(app.button("Delete", app.dialog)).to_be_hidden()
     await app.click("Close")
-    assert await stored(app, "slow") == []
+    assert await app.stored_models("slow") == []
 
 
 async def test_a_damaged_download_is_not_kept(app, hub, publish):
     hub.tamper = lambda data: data[:-1] + b"?"
     await app.get_model(publish("flipped"))
     await expect(app.alert).to_contain_text("checksum is wrong")
-    assert not any("Load" in entry for entry in await stored(app, "flipped"))
+    assert not any("Load" in entry for entry in await app.stored_models("flipped"))
     hub.tamper = lambda data: data
     await app.click("Try again")
     await expect(app.alert).to_be_hidden()
     await app.ready("flipped")
 
 
-async def test_what_cannot_run_is_refused_by_its_header(app, hub, site, chat_model, tmp_path):
+async def test_what_cannot_run_is_refused_by_its_header(app, hub, publish, site, chat_model, tmp_path):
     (tmp_path / "login.html").write_text("<!doctype html><html><title>Sign in</title></html>")
     hub.mounts["/portal.gguf"] = tmp_path / "login.html"
     await app.get_model(f"{hub.origin}/portal.gguf")
     await expect(app.alert).to_contain_text(re.compile("portal.gguf.*(HTML|web page)"))
 
-    hub.repos["birds/dodo"] = tmp_path
-    reader = gguf.GGUFReader(shutil.copy(chat_model, tmp_path / "dodo.gguf"), "r+")
-    reader.get_field("general.architecture").parts[-1][:] = list(b"dodos")
-    reader.data.flush()
+    def rename(field, name):
+        field.parts[-1][:] = list(name.encode())
+
+    def retype(reader):
+        reader.tensors[0].field.parts[4][:] = gguf.GGMLQuantizationType.I32
+
     hub.requests.clear()
-    await app.get_model("birds/dodo")
-    await expect(app.alert).to_contain_text("dodos")
+    for name, cause, spoil in [
+        ("dodo", "dodos", lambda reader: rename(reader.get_field("general.architecture"), "dodos")),
+        ("moa", "moas", lambda reader: rename(reader.get_field("tokenizer.ggml.model"), "moas")),
+        ("auk", "I32", retype),
+    ]:
+        repository = publish(name)
+        reader = gguf.GGUFReader(hub.repos[repository] / f"{name}.gguf", "r+")
+        spoil(reader)
+        reader.data.flush()
+        await app.get_model(repository)
+        await expect(app.alert).to_contain_text(cause)
     assert hub.downloads() == []
 
     os.truncate(shutil.copy(chat_model, tmp_path / "roc.bin"), 4 << 40)  # sparse
     await app.get_model(site.serve(tmp_path / "roc.bin"))
     await expect(app.alert).to_contain_text(re.compile(r"roc\.bin needs [\d,.]+ [MG]B"))
-    assert not any(re.match("(portal|dodo|roc).* Load", entry) for entry in await app.stored_models())
+    assert not any(re.match("(portal|dodo|moa|auk|roc).* Load", entry) for entry in await app.stored_models())
 
 
 async def test_memory_is_checked_before_the_download(app, hub, publish):
@@ -183,7 +171,7 @@ async def test_memory_is_checked_before_the_download(app, hub, publish):
     await expect(app.alert).to_contain_text("The context is full. The reply used the last of it.")
     await app.new_chat()
     await app.settings({"Context size": ""}, reload=True)
-    await answers(app)
+    await app.answers()
     await expect(app.page.get_by_role("meter")).to_have_attribute("max", "16384")
 
 

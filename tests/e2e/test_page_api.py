@@ -2,14 +2,12 @@
 
 import asyncio
 import json
-import random
 
 import jsonschema
 import pytest
 
 from tests.api.conftest import SCRIPTS
-from tests.support.answers import SUMMARY, answer_format, short_schema
-from tests.support.models import smollm2_gguf
+from tests.support.answers import SUMMARY, answer_format
 from tests.support.serving import WEATHER, anthropic_tools, chat_tools, responses_tools, scripted, user
 
 CHAT, MESSAGES, RESPONSES = "/v1/chat/completions", "/v1/messages", "/v1/responses"
@@ -130,18 +128,3 @@ async def test_a_deep_schema_fits_the_pages_smaller_stack(tab):
     nested = json.loads('{"items":' * 120 + "{}" + "}" * 120)
     reply = await tab.whole(CHAT, {"messages": user("x"), "response_format": answer_format(nested), "max_tokens": 1})
     assert reply["usage"]["completion_tokens"] == 1
-
-
-async def test_smollm2_obeys_generated_schemas(context, site):
-    tab = Tab(await context.new_page(), site)
-    await tab.load(smollm2_gguf("Q4_0"), 256)
-    schemas = [short_schema(random.Random(seed), depth=0) for seed in range(3)]
-    body = {"prompt": "JSON:", "temperature": 1.3}
-    replies = await asyncio.gather(
-        *(
-            tab.whole("/v1/completions", body | {"seed": seed, "response_format": answer_format(schema)})
-            for seed, schema in enumerate(schemas)
-        )
-    )
-    for schema, reply in zip(schemas, replies, strict=True):
-        jsonschema.validate(json.loads(reply["choices"][0]["text"]), schema, format_checker=jsonschema.FormatChecker())

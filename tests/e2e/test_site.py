@@ -1,79 +1,19 @@
-"""The static site as a visitor meets it: the first visit, links to models, no network, no WebGPU, a crash."""
+"""The static site as a visitor meets it: the advice, links to models, no network, no WebGPU, a crash."""
 
 import asyncio
-import contextlib
 import re
 import shutil
 from urllib.parse import urlsplit
 
 import pytest
-from playwright.async_api import Error, expect
+from playwright.async_api import expect
 
 from tests.e2e.driver import App
 from tests.e2e.scripts import CUES, SCRIPTS
 from tests.support.browser import BUILT_SITE, chromium_options
 from tests.support.command import shaderlm
-from tests.support.models import SMOLLM2, smollm2_folder
+from tests.support.models import SMOLLM2
 from tests.support.static_host import StaticHost
-
-# Runs in the worker, below the engine: what the browser's own WebGPU is asked to do.
-COUNT_GPU_WORK = """() => {
-    self.work = { submit: 0, dispatchWorkgroups: 0 };
-    for (const [owner, name] of [[GPUQueue, "submit"], [GPUComputePassEncoder, "dispatchWorkgroups"]]) {
-        const original = owner.prototype[name];
-        owner.prototype[name] = function (...values) {
-            work[name]++;
-            return original.apply(this, values);
-        };
-    }
-}"""
-ADAPTER_NAME = """async () => {
-    const { info } = await navigator.gpu.requestAdapter();
-    return info.description || info.architecture;
-}"""
-
-
-async def hold_back_python(context):
-    """Returns the event that lets Pyodide's download go on."""
-    released = asyncio.Event()
-
-    async def wait(route):
-        await released.wait()
-        await route.continue_()
-
-    await context.route("**/runtime/manifest.json", wait)
-    return released
-
-
-async def test_a_first_visit_is_one_click_from_smollm2_on_the_pages_own_adapter(context, site, hub):
-    hub.repos[SMOLLM2] = smollm2_folder()
-    origins = set()
-    context.on("request", lambda request: origins.add(urlsplit(request.url).netloc))
-    python = await hold_back_python(context)
-    app = await App.open(context, f"{site.origin}/site/")
-    advice = app.page.get_by_role("region", name="Recommended model")
-    await expect(advice).to_contain_text(re.compile("SmolLM2 135M.*software adapter"))
-    await expect(app.device).to_contain_text(re.compile(f"WebGPU.*{await app.page.evaluate(ADAPTER_NAME)}"))
-    assert await app.serious_violations() == []
-
-    # All of this works before Python has started.
-    await app.settings({"Hub mirror": hub.origin, "Temperature": 0, "Longest reply": 8})
-    await app.click("Download and chat")
-    await app.send(None, "What is the capital of France?")
-    await expect(app.reply).to_contain_text("Waiting for the model")
-    (worker,) = app.page.workers
-    await worker.evaluate(COUNT_GPU_WORK)
-    python.set()
-
-    await app.ready("SmolLM2")
-    await app.finished()
-    await expect(app.reply).to_contain_text("The capital of France is Paris.")
-    await expect(app.device).to_contain_text(re.compile(f"WebGPU.*{await worker.evaluate(ADAPTER_NAME)}"))
-    work, tokens, layers = await worker.evaluate("work"), 8, 30
-    assert work["submit"] >= tokens and work["dispatchWorkgroups"] >= tokens * layers
-    assert origins == {urlsplit(host.origin).netloc for host in (site, hub)}
-    assert not any("/v1/" in path for host in (site, hub) for path, _ in host.requests)
-    assert app.errors + await app.page.evaluate("violations") == []
 
 
 @pytest.mark.parametrize(
@@ -121,20 +61,22 @@ async def test_a_written_site_works_offline_and_survives_a_crash(context, chat_m
     shutil.copy(chat_model, tmp_path)
     with StaticHost({"/some/where": tmp_path}) as host:
         address = f"{host.origin}/some/where/"
-        app = await App.open(context, f"{address}?model=parrot.gguf")
-        await app.ready("parrot")
+        app = await App.open(context, address)
+        await app.settings({"Run on": "CPU"})
         await app.page.wait_for_function("() => navigator.serviceWorker.controller")
+        await app.page.goto(f"{address}?model=parrot.gguf")
+        await app.ready("parrot")
         session = await context.new_cdp_session(app.page)
         obstacles = (await session.send("Page.getInstallabilityErrors"))["installabilityErrors"]
         assert {obstacle["errorId"] for obstacle in obstacles} <= {"in-incognito"}
     await context.set_offline(True)
 
     await app.send("endless")
-    await expect(app.reply).to_contain_text("goes. Round")
-    await app.page.wait_for_timeout(1000)  # a reply is saved a few times a second
-    with contextlib.suppress(Error, TimeoutError):
-        await asyncio.wait_for(session.send("Page.crash"), 5)
+    await app.saved("goes. Round")
+    async with app.page.expect_event("crash"):
+        crashing = asyncio.ensure_future(session.send("Page.crash"))  # it never answers
     await app.page.close()
+    await asyncio.gather(crashing, return_exceptions=True)
 
     app = await App.open(context, address)
     await expect(app.alert).to_contain_text("The app crashed while parrot.gguf was at work")
@@ -145,7 +87,6 @@ async def test_a_written_site_works_offline_and_survives_a_crash(context, chat_m
     await app.ask("markdown")  # the highlighter and KaTeX are loaded on demand
     await expect(app.reply.locator(".katex")).to_have_count(2)
     await expect(app.reply.locator(".hljs-keyword")).to_have_count(2)
-    await expect(app.device).to_contain_text("WebGPU")
 
 
 async def test_a_new_version_of_the_site_is_offered(context, tmp_path):

@@ -1,0 +1,87 @@
+"""What earlier versions stored must open for ever. A new version of a format adds a sample and changes none."""
+
+import contextlib
+import json
+import re
+import sqlite3
+from pathlib import Path
+
+from playwright.async_api import expect
+
+from tests.e2e.driver import ROOT, App, desktop_app
+
+SAMPLES = Path(__file__).with_name("samples")
+FILL_BROWSER = """async ([{ indexedDB: sample, files }, weights]) => {
+    const opening = indexedDB.open(sample.name, sample.version);
+    opening.onupgradeneeded = () => {
+        for (const [name, { keyPath, records }] of Object.entries(sample.stores)) {
+            const store = opening.result.createObjectStore(name, { keyPath });
+            for (const [key, value] of records) store.put(value, keyPath ? undefined : key);
+        }
+    };
+    await new Promise((resolve) => (opening.onsuccess = resolve));
+    opening.result.close();
+    for (const [path, content] of Object.entries(files)) {
+        const names = path.split("/");
+        let folder = await navigator.storage.getDirectory();
+        while (names.length > 1) folder = await folder.getDirectoryHandle(names.shift(), { create: true });
+        const file = await (await folder.getFileHandle(names[0], { create: true })).createWritable();
+        const model = await (await fetch(weights)).blob();  // stands in for the weights, whole or in part
+        await file.write(typeof content === "string" ? content : model.slice(0, content.bytes));
+        await file.close();
+    }
+}"""
+
+
+def sample(name):
+    return json.loads((SAMPLES / name).read_text("utf-8"))
+
+
+async def assert_shows_the_sample_chat(app):
+    await expect(app.questions).to_contain_text(["notes.txt", "Work it out"])
+    await expect(app.replies).to_contain_text([re.compile("Reasoning.*Forty-two.*2 / 2", re.DOTALL), "-2.8"])
+    (chat,) = sample("chats-1.json")["chats"]
+    assert json.loads(await app.download(app.chat_menu(chat["title"], "Export as JSON")))["chats"] == [chat]
+
+
+async def assert_has_the_sample_preferences(app):
+    await expect(app.page.locator("html")).to_have_attribute("data-theme", "dark")
+    await app.new_chat()
+    await app.click("Settings")
+    for label, value in {"System prompt": "Be brief.", "Context size": "2048", "Run on": "cpu"}.items():
+        await expect(app.dialog.get_by_label(label, exact=True)).to_have_value(value)
+    await app.click("Close")
+
+
+async def test_an_export_and_the_example_in_the_docs_are_imported(any_app, tmp_path):
+    (example,) = re.findall(r"```json\n(.*?)```", (ROOT / "docs/chat-app.md").read_text("utf-8"), re.DOTALL)
+    (tmp_path / "example.json").write_text(example)
+    await any_app.pick("Import", [SAMPLES / "chats-1.json", tmp_path / "example.json"])
+    await any_app.chats.get_by_role("link", name="Greeting").click()
+    await expect(any_app.reply).to_contain_text("Hello!")
+    await any_app.chats.get_by_role("link", name="A sample").click()
+    await assert_shows_the_sample_chat(any_app)
+
+
+async def test_the_browsers_chats_preferences_and_models(context, site, chat_model):
+    page = await context.new_page()
+    await page.goto(f"{site.origin}/site/manifest.json")
+    await page.evaluate(FILL_BROWSER, [sample("browser-1.json"), site.serve(chat_model)])
+    app = await App.open(context, f"{site.origin}/site/")
+    await assert_shows_the_sample_chat(app)
+    await assert_has_the_sample_preferences(app)
+    await app.answers()
+    assert await app.stored_models() == ["half Unfinished: 400 kB so far Resume", "parrot 1.0 MB In use"]
+
+    await page.evaluate("new Promise((onsuccess) => Object.assign(indexedDB.open('shaderlm', 99), { onsuccess }))")
+    await app.page.get_by_label("Search chats").fill("a")
+    await expect(app.alert).to_contain_text("A newer version of shaderlm wrote the stored chats")
+
+
+async def test_the_desktops_chats_and_preferences(context, tmp_path):
+    with contextlib.closing(sqlite3.connect(tmp_path / "chats.sqlite")) as database:
+        database.executescript((SAMPLES / "desktop-1.sql").read_text("utf-8"))
+    with desktop_app(tmp_path, "--no-open") as running:
+        app = await App.open(context, running.url, "desktop")
+        await assert_shows_the_sample_chat(app)
+        await assert_has_the_sample_preferences(app)
