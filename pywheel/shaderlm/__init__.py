@@ -2,11 +2,14 @@
 
 engine = await shaderlm.load("HuggingFaceTB/SmolLM2-135M-Instruct")
 reply = await engine.chat("Why is the sky blue?")
+
+Only the names in `__all__` are public. The other modules can change in any release.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from shaderlm import errors
 from shaderlm.errors import ShaderLMError
 
 if TYPE_CHECKING:
@@ -14,7 +17,7 @@ if TYPE_CHECKING:
     from shaderlm.api.blocking import SyncEngine, load_sync
     from shaderlm.api.engine import Engine, load
 
-__all__ = ["Engine", "ShaderLMError", "SyncEngine", "events", "load", "load_sync"]
+__all__ = ["Engine", "ShaderLMError", "SyncEngine", "errors", "events", "load", "load_sync"]
 
 _HOMES = {"Engine": "api.engine", "load": "api.engine", "SyncEngine": "api.blocking", "load_sync": "api.blocking"}
 
@@ -27,3 +30,6 @@ if not TYPE_CHECKING:
         if name in _HOMES:
             return getattr(import_module(f"shaderlm.{_HOMES[name]}"), name)
         raise AttributeError(f"module 'shaderlm' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted([*__all__, *(name for name in globals() if name.startswith("__"))])

@@ -1,5 +1,16 @@
 """Errors whose message is one line that a user can act on."""
 
+__all__ = [
+    "ClosedError",
+    "ContextOverflowError",
+    "DeviceError",
+    "ModelError",
+    "OutOfMemoryError",
+    "QueueFullError",
+    "RequestError",
+    "ShaderLMError",
+]
+
 
 class ShaderLMError(Exception):
     """Base of every error that is reported without a traceback."""
@@ -35,6 +46,11 @@ class ContextOverflowError(RequestError):
 
 class QueueFullError(ShaderLMError):
     """Too many requests are waiting; the same one can succeed later."""
+
+
+class ClosedError(ShaderLMError):
+    def __init__(self) -> None:
+        super().__init__("The model was unloaded before the reply was finished.")
 
 
 class OutOfMemoryError(DeviceError):

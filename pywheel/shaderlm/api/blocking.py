@@ -18,8 +18,7 @@ from shaderlm.api.engine import (
     Texts,
     load,
 )
-from shaderlm.api.job import ClosedError
-from shaderlm.errors import ShaderLMError
+from shaderlm.errors import ClosedError, ShaderLMError
 from shaderlm.events import Event, Reply
 from shaderlm.models.pooling import Floats
 
@@ -97,7 +96,18 @@ class SyncEngine:
 
     def __init__(self, engine: Engine, loop: _Loop) -> None:
         self._engine, self._loop = engine, loop
-        self.name, self.device, self.context_size = engine.name, engine.device, engine.context_size
+
+    @property
+    def name(self) -> str:
+        return self._engine.name
+
+    @property
+    def device(self) -> str:
+        return self._engine.device
+
+    @property
+    def context_size(self) -> int:
+        return self._engine.context_size
 
     @overload
     def chat(self, messages: Messages, *, stream: Literal[False] = False, **options: Unpack[ChatOptions]) -> Reply: ...

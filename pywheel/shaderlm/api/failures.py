@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 
 from shaderlm.api.fields import Json
 from shaderlm.api.http import Response, json_response
-from shaderlm.api.job import ClosedError
-from shaderlm.errors import ContextOverflowError, QueueFullError, RequestError, ShaderLMError
+from shaderlm.errors import ClosedError, ContextOverflowError, QueueFullError, RequestError, ShaderLMError
 
 _RETRY_AFTER_SECONDS = 1
 _ANTHROPIC_TYPES = {

@@ -5,15 +5,10 @@ from collections.abc import Callable, Sequence
 
 from shaderlm.api.choice import Choice
 from shaderlm.engine.generation import Generation
-from shaderlm.errors import DeviceError, ShaderLMError
+from shaderlm.errors import ClosedError, DeviceError
 from shaderlm.events import Event, Reply, Usage
 
 Update = tuple[int, list[Event]]  # a choice's index, and the events that one token gave
-
-
-class ClosedError(ShaderLMError):
-    def __init__(self) -> None:
-        super().__init__("The model was unloaded before the reply was finished.")
 
 
 class Job:

@@ -11,7 +11,7 @@ from typing import Any
 from shaderlm.api.choice import Choice
 from shaderlm.api.embedding import Embeddings, embed
 from shaderlm.api.fields import Fields
-from shaderlm.api.job import ClosedError, Job
+from shaderlm.api.job import Job
 from shaderlm.api.metrics import RequestMetrics
 from shaderlm.api.prompts.chat_format import ChatFormat, ChatPrompt
 from shaderlm.api.prompts.forks import likely_forks
@@ -23,7 +23,7 @@ from shaderlm.api.token_text import TokenText
 from shaderlm.engine.generation import Generation
 from shaderlm.engine.generator import Generator
 from shaderlm.engine.requests import GenerationRequest, Media, Sampling
-from shaderlm.errors import ContextOverflowError, RequestError, ShaderLMError
+from shaderlm.errors import ClosedError, ContextOverflowError, RequestError, ShaderLMError
 from shaderlm.limits import MAX_EXACT_OVERFLOW_CHARS
 from shaderlm.media.attachments import Attachments
 from shaderlm.models.checkpoint import Checkpoint

@@ -6,6 +6,7 @@ from typing import Literal, get_args
 from shaderlm.errors import ShaderLMError
 from shaderlm.graph.caches import CacheType as CacheType
 from shaderlm.graph.step import MAX_OUTPUTS, MAX_STEP_TOKENS
+from shaderlm.limits import MAX_QUEUE
 
 DeviceChoice = Literal["auto", "gpu", "cpu"]
 
@@ -17,7 +18,7 @@ class EngineOptions:
     gpu_memory: int | None = None  # bytes for the weights and the cache together
     cache_type: CacheType = "f16"
     prefill_step_size: int | None = None  # None: chosen for the device
-    max_queue: int = 256
+    max_queue: int = MAX_QUEUE
     draft_tokens: int | None = None  # None: as many as pay; 0: no speculation
 
     def check(self) -> None:

@@ -7,8 +7,6 @@ from typing import Literal, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from shaderlm.graph.step import MAX_TOP_LOGPROBS as MAX_TOP_LOGPROBS
-
 
 @dataclass(frozen=True)
 class Sampling:

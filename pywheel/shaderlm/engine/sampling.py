@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from shaderlm.engine.requests import Constraint, GenerationRequest
 from shaderlm.errors import RequestError
-from shaderlm.graph.step import MAX_STEPS_IN_FLIGHT, MAX_TOP_LOGPROBS, Adjustments, Draw
+from shaderlm.graph.step import MAX_STEPS_IN_FLIGHT, Adjustments, Draw
+from shaderlm.limits import MAX_TOP_LOGPROBS
 
 GREEDY_BELOW = 1e-5  # dividing by a smaller temperature could overflow float32
 # Bounds keep adjusted logits well inside float32.

@@ -13,7 +13,6 @@ from shaderlm.graph.rotary import AXES
 MAX_OUTPUTS = 32  # rows of logits in one step
 MAX_STEP_TOKENS = 1024
 MAX_STEPS_IN_FLIGHT = 8
-MAX_TOP_LOGPROBS = 100
 
 # A drawn token is kept on the device, in a ring of cells, so that the next step can start before the host sees it.
 CELLS = MAX_OUTPUTS * (MAX_STEPS_IN_FLIGHT + 1)

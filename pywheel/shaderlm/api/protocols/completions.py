@@ -8,9 +8,8 @@ from shaderlm.api.protocols import reading
 from shaderlm.api.protocols.chunks import ChunkWriter, Piece
 from shaderlm.api.protocols.writing import logprob_entries
 from shaderlm.api.requests import CompletionRequest
-from shaderlm.engine.requests import MAX_TOP_LOGPROBS
 from shaderlm.events import Content, Reply, Token
-from shaderlm.limits import MAX_CHOICES
+from shaderlm.limits import MAX_CHOICES, MAX_TOP_LOGPROBS
 from shaderlm.text.tokenizer import Tokenizer
 
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))

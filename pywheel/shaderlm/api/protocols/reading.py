@@ -7,9 +7,8 @@ from typing import Any
 from shaderlm.api.fields import Fields
 from shaderlm.api.protocols.media_parts import MEDIA_PARTS, Marks
 from shaderlm.api.requests import Decoding, JsonSchema, PastCall, Role, Tool, ToolUse
-from shaderlm.engine.requests import MAX_TOP_LOGPROBS
 from shaderlm.errors import RequestError
-from shaderlm.limits import MAX_CHOICES, MAX_STOP_CHARS, MAX_STOP_STRINGS, MAX_TOOLS
+from shaderlm.limits import MAX_CHOICES, MAX_STOP_CHARS, MAX_STOP_STRINGS, MAX_TOOLS, MAX_TOP_LOGPROBS
 from shaderlm.text.output.json_text import as_arguments
 
 _TOOL_NAME = re.compile(r'[^\s<>\[\]{}"\\]+')

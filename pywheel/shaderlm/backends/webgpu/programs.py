@@ -25,7 +25,8 @@ from shaderlm.graph.builder import Graph
 from shaderlm.graph.caches import CacheType
 from shaderlm.graph.fusion import FusionRules, Group, Projection, RowPass, fuse
 from shaderlm.graph.memory import plan_memory, row_stride
-from shaderlm.graph.step import CELLS, MAX_OUTPUTS, MAX_TOP_LOGPROBS
+from shaderlm.graph.step import CELLS, MAX_OUTPUTS
+from shaderlm.limits import MAX_TOP_LOGPROBS
 
 PIECE_LAUNCHES = 8  # about a layer: a long step is cut into submits only between pieces
 
