@@ -1,0 +1,53 @@
+"""What earlier versions stored must stay usable. Never change a sample: a new version of a format gets a new one."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+import shaderlm
+from shaderlm.backends.webgpu import tuner
+from shaderlm.backends.webgpu.device import AdapterReport
+from shaderlm.progress import ignore_progress
+from shaderlm.weights import store
+from shaderlm.weights.resolve import open_model
+from shaderlm.weights.store import remote
+
+SAMPLES = Path(__file__).parent / "fixtures" / "stored"
+UNFINISHED = "https://example.com/half-Q4_0.gguf"
+
+
+@pytest.fixture
+def home_v1(tmp_path, monkeypatch):
+    """An unfinished download, and an import of which only the header is kept. Filler stands for its weights."""
+    home = shutil.copytree(SAMPLES / "home-v1", tmp_path / "home")
+    [header] = home.rglob("*.header")
+    header.with_suffix("").write_bytes(header.read_bytes() + b"<" * 200_000)
+    monkeypatch.setenv("SHADERLM_HOME", str(home))
+    monkeypatch.setattr(remote, "hub_client", lambda: pytest.fail("a stored model needs no network"))
+
+
+async def test_records_of_version_one_are_listed_run_and_removed(home_v1):
+    listed = [(model.name, model.quant, bool(model.path)) for model in store.list_models()]
+    assert listed == [(UNFINISHED, None, False), ("own/tiny", "Q8_0", True)]
+    async with await shaderlm.load("own/tiny", device="cpu") as engine:
+        assert (await engine.complete("Hello", max_tokens=1)).usage.completion_tokens == 1
+    for name, _, _ in listed:
+        store.remove(name)
+    assert store.list_models() == []
+
+
+async def test_an_import_of_version_one_is_known_as_an_import(home_v1, tmp_path):
+    await store.export("own/tiny", tmp_path / "copy.gguf", quantize="q8_0", on_progress=ignore_progress)
+    file = await open_model(tmp_path / "copy.gguf")
+    file.close()
+    assert file.metadata["shaderlm.import_version"] == 1
+
+
+def test_a_tuning_note_of_version_one_is_used_or_else_measured_again():
+    report = AdapterReport("A GPU", "Vulkan", "1", False, frozenset(), 128 << 20)
+    tuning = tuner._from_note((SAMPLES / "tuning-v1.json").read_text(), report)
+    if tuner.NOTE_VERSION == 1:
+        assert (tuning.shapes.products["decode"].rows, tuning.costs["few"], tuning.round_trip) == (2, 2e-12, 0.0004)
+    else:
+        assert tuning is None
