@@ -1,5 +1,6 @@
 """Measures JSON before it is decoded: a short text can stand for a great many objects, and the decoder recurses."""
 
+import json
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,12 @@ class JsonLimits(NamedTuple):
     marks: int  # brackets, commas, quotes and backslashes; in strings too, which may hold more JSON
     strings: int
     containers: int
+
+
+def as_utf8(data: bytes) -> bytes:
+    """JSON as Windows saves it, with a BOM or in UTF-16, too."""
+    encoding = json.detect_encoding(data)
+    return data if encoding == "utf-8" else data.decode(encoding).encode()
 
 
 def excess(data: bytes, limits: JsonLimits) -> str | None:

@@ -169,7 +169,7 @@ async def test_a_strict_schema_that_cannot_be_enforced_is_a_400_that_names_the_k
         (b'{"messages": ', "not valid JSON"),
         (b'{"temperature": NaN}', "not a finite number"),
         (b"[]", "must be a JSON object"),
-        ('{"messages": "é"}'.encode("utf-16"), "not UTF-8"),
+        ('{"messages": "é"}'.encode("cp1252"), "not UTF-8"),
         (b'{"a":' + b"[" * MAX_JSON_DEPTH + b"]" * MAX_JSON_DEPTH + b"}", f"limit of {MAX_JSON_DEPTH}"),
         (b"[" * 1_000_000, f"limit of {MAX_JSON_DEPTH}"),
         (b'{"messages": [' + b"{}," * MAX_JSON_CONTAINERS + b"{}]}", f"limit of {MAX_JSON_CONTAINERS:,}"),
@@ -182,6 +182,12 @@ async def test_a_body_that_is_not_a_json_object(api, body, cause):
     response = await api.http.post(CHAT, content=body)
     assert response.status_code == 400
     assert cause in response.json()["error"]["message"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
+async def test_a_body_as_windows_saves_it(api, encoding):
+    response = await api.http.post("/tokenize", content='{\r\n"content": "é🦀"\r\n}\r\n'.encode(encoding))
+    assert await api.text_of(response.json()["tokens"]) == "é🦀"
 
 
 async def test_huge_text_is_refused_without_counting_it_all(api):

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 from shaderlm.errors import RequestError
-from shaderlm.json_size import JsonLimits, excess
+from shaderlm.json_size import JsonLimits, as_utf8, excess
 from shaderlm.limits import MAX_JSON_CONTAINERS, MAX_JSON_MARKS, MAX_JSON_STRINGS
 from shaderlm.text.output import json_text
 
@@ -16,10 +16,10 @@ _BODY_LIMITS = JsonLimits(MAX_JSON_MARKS, MAX_JSON_STRINGS, MAX_JSON_CONTAINERS)
 
 
 def parse_body(body: bytes) -> "Fields":
-    if cause := excess(body, _BODY_LIMITS):
-        raise RequestError(f"The request body {cause}.")
     try:
-        data = json_text.decode(body.decode("utf-8-sig"))
+        if cause := excess(body := as_utf8(body), _BODY_LIMITS):
+            raise RequestError(f"The request body {cause}.")
+        data = json_text.decode(body.decode())
     except UnicodeDecodeError:
         raise RequestError("The request body is not UTF-8.") from None
     except ValueError as error:

@@ -8,7 +8,7 @@ from typing import Any
 
 from shaderlm import limits
 from shaderlm.errors import ModelError
-from shaderlm.json_size import JsonLimits, excess
+from shaderlm.json_size import JsonLimits, as_utf8, excess
 from shaderlm.weights.sniff import wrong_kind
 from shaderlm.weights.source import ByteSource
 
@@ -70,9 +70,7 @@ def reading(name: str) -> Iterator[None]:
 
 def decode_json(name: str, data: bytes) -> Any:
     """With or without a BOM, in UTF-8 or UTF-16. Raises ValueError for what is not JSON."""
-    if not (encoding := json.detect_encoding(data)).startswith("utf-8"):
-        data = data.decode(encoding).encode()
-    if cause := excess(data, _JSON_LIMITS):
+    if cause := excess(data := as_utf8(data), _JSON_LIMITS):
         raise ModelError(f"{name} {cause}.")
     return json.loads(data)
 
