@@ -66,3 +66,11 @@ async def test_a_segment_whose_tokens_see_each_other(device, shapes):
     assert await relative_error(device, graph, [first, both_ways], shapes) < HALF_PRECISION
     causal, found = [await outputs_of(await on_numpy(graph), [first, step]) for step in (second, both_ways)]
     assert np.isclose(causal, found).all(axis=1)[20:].tolist() == [False] * 15 + [True] * 6
+
+
+async def test_a_layer_that_stays_causal_in_such_a_segment(device):
+    graph, [step] = attention_graph(2, 1, 8, always_causal=True), ragged_steps((21,))
+    both_ways = Step([dataclasses.replace(step.segments[0], causal=False)])
+    assert await relative_error(device, graph, [both_ways], FOR_CPUS) < HALF_PRECISION
+    causal, found = [await outputs_of(await on_numpy(graph), [each]) for each in (step, both_ways)]
+    np.testing.assert_allclose(found, causal, atol=1e-6)

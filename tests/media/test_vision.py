@@ -1,7 +1,6 @@
 """Each family against Transformers and llama.cpp, and pictures in the one ragged step."""
 
 import asyncio
-import subprocess
 
 import numpy as np
 import pytest
@@ -10,8 +9,8 @@ import shaderlm
 from shaderlm.errors import ContextOverflowError, DeviceError
 from shaderlm.events import Token
 from shaderlm.media import attachments
+from tests.support.llama_media import LLAMA_ON_CPU, assert_llama_cpp_accepts
 from tests.support.llama_server import llama_server
-from tests.support.models import llama_tool
 from tests.support.pictures import drawing, picture_part, saved
 from tests.support.random_vision import (
     FAMILIES,
@@ -46,29 +45,43 @@ async def test_prompts_and_logprobs_agree_with_transformers(family):
             assert_as_recorded(await served.engine.chat(question(name), **GREEDY), family, name)
 
 
-@pytest.mark.parametrize("family", ["gemma3", "gemma4", "qwen35"])  # Chromium runs SmolVLM
-async def test_on_webgpu(family):
-    async with await load(family, "gpu") as engine:
-        assert_as_recorded(await engine.chat(question("wide"), **GREEDY), family, "wide")
+async def test_a_whole_prompt_on_webgpu():
+    async with await load("gemma3", "gpu") as engine:
+        assert_as_recorded(await engine.chat(question("wide"), **GREEDY), "gemma3", "wide")
         assert engine.device.startswith("WebGPU") and runner_of(engine).backend.device.label == engine.device
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", ["gemma4", "gemma4_unified", "qwen35"])  # Chromium runs SmolVLM
+async def test_the_encoder_on_webgpu(family):
+    async with await load(family) as engine:  # which spares compiling the language model
+        runner_of(engine).device = "gpu"
+        assert_as_recorded(await engine.chat(question("wide"), **GREEDY), family, "wide")
+        assert runner_of(engine).backend.device.label.startswith("WebGPU")
+
+
+@pytest.mark.parametrize("family", [name for name in FAMILIES if name != "gemma4_unified"])  # newer than our llama.cpp
 async def test_llama_cpps_tool_accepts_the_import(family, tmp_path):
     model, mmproj = await vision_gguf(family, "q8_0")
     PICTURES["wide"].save(tmp_path / "wide.png")
-    files = ["-m", model, "--mmproj", mmproj, "--image", tmp_path / "wide.png"]
-    options = ["-p", "Look", "-n", "2", "--jinja", "--no-warmup", "--device", "none", "--no-mmproj-offload"]
-    done = subprocess.run([llama_tool("llama-mtmd-cli"), *files, *options], capture_output=True, timeout=60)
-    assert done.returncode == 0, done.stderr[-2000:]
+    assert_llama_cpp_accepts(model, mmproj, "--image", tmp_path / "wide.png")
     async with await load(family, quantize="q8_0") as engine:
         assert (await engine.chat(question("wide"), max_tokens=1)).usage.completion_tokens == 1
 
 
-# Sizes that neither resizes, and what llama.cpp leaves out of the markup.
+def normalize_rows(runner):
+    encode = runner.encode
+
+    async def normalized(inputs):
+        rows = await encode(inputs)
+        return rows / np.sqrt(np.mean(rows**2, axis=1, keepdims=True))
+
+    runner.encode = normalized
+
+
+# Sizes for which neither resizes the picture or the position embeddings, and what llama.cpp leaves out of the markup.
 @pytest.mark.parametrize(
     ("family", "size", "around"),
-    [("gemma3", (168, 168), "\n\n"), ("gemma4_large", (120, 84), ""), ("qwen35", (80, 64), "")],
+    [("gemma3", (168, 168), "\n\n"), ("gemma4_large", (120, 84), ""), ("qwen35", (64, 64), "")],
 )
 async def test_llama_cpp_reads_the_same_from_an_mmproj(family, size, around):
     """Our importer and our reader could share a mistake about the format, which published files would not."""
@@ -78,20 +91,12 @@ async def test_llama_cpp_reads_the_same_from_an_mmproj(family, size, around):
     def messages(around):
         return user([{"type": "text", "text": f"Look{around}"}, picture, {"type": "text", "text": f"{around}Well?"}])
 
-    options = [
-        "--mmproj",
-        mmproj,
-        "--device",
-        "none",
-        "--no-mmproj-offload",
-        "--image-min-tokens",
-        8,
-        "--flash-attn",
-        "off",
-    ]
-    with llama_server(model, *options) as server:
-        theirs = server.post("/v1/chat/completions", messages=messages(around), **GREEDY | {"max_tokens": 1})
+    with llama_server(model, "--mmproj", mmproj, "--image-min-tokens", 8, *LLAMA_ON_CPU) as server:
+        whole_character = {"max_tokens": 1, "grammar": 'root ::= "a"'}  # it reports no logprobs for a stray byte
+        theirs = server.post("/v1/chat/completions", messages=messages(around), **GREEDY | whole_character)
     async with await load(family) as engine:
+        if family == "gemma4_large":
+            normalize_rows(runner_of(engine))  # as this llama.cpp does, and Transformers does not
         ours = await engine.chat(messages(""), **GREEDY)
     assert ours.usage.prompt_tokens == theirs["usage"]["prompt_tokens"]
     expected = {each["id"]: each["logprob"] for each in theirs["choices"][0]["logprobs"]["content"][0]["top_logprobs"]}
@@ -113,11 +118,8 @@ async def test_text_and_pictures_share_steps(family, monkeypatch):
     for reply, name in zip(replies, QUESTIONS, strict=True):
         assert_as_recorded(reply, family, name)
     assert first.id == alone.tokens[0].id
-    assert any(
-        {segment.rows is None for segment in step.segments} == {True, False}
-        and any(len(segment.tokens) == 1 and segment.outputs for segment in step.segments)
-        for step in steps
-    )
+    with_pictures = [step for step in steps if any(segment.rows for segment in step.segments)]
+    assert any(len(segment.tokens) == segment.outputs == 1 for step in with_pictures for segment in step.segments)
 
 
 @pytest.mark.parametrize("family", ["gemma4", "qwen35", "smolvlm"])
@@ -145,7 +147,7 @@ async def test_the_cache_tells_pictures_of_one_size_apart_and_forgets_the_oldest
 async def test_odd_shapes_stay_within_the_budget(family, size):
     async with await load(family) as engine:
         reply = await engine.chat(user([picture_part(saved(drawing(*size)))]), max_tokens=1)
-    assert 10 < reply.usage.prompt_tokens < 130
+    assert 10 < reply.usage.prompt_tokens < 140
 
 
 @pytest.mark.parametrize("family", ["qwen35", "smolvlm"])

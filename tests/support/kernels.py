@@ -99,9 +99,9 @@ def gated_graph(width, hidden, kinds):
     return net.ending_in(net.add(x, net.dense(gated, width, kinds[2])))
 
 
-def attention_graph(heads, cache_heads, head_size, window=None, head_norms=False, sinks=False):
+def attention_graph(heads, cache_heads, head_size, window=None, head_norms=False, sinks=False, **more):
     net = Net()
-    x, cache = net.input(24), KeyValueCache("layer", cache_heads, head_size, window)
+    x, cache = net.input(24), KeyValueCache("layer", cache_heads, head_size, window, **more)
     rotary = Rotary(head_size, head_size - 4, 100.0, split_halves=head_norms or cache_heads > 1)
     queries, keys = net.dense(x, heads * head_size), net.dense(x, cache.width)
     if head_norms:

@@ -36,6 +36,14 @@ _GEMMA4 = {
 }
 _GEMMA4_VISION = {**_SIZES, "num_key_value_heads": 2, "head_dim": 24, "patch_size": 4, "position_embedding_size": 240}
 
+
+def _larger_gemma4(*layers):
+    """A picture's tokens see each other in its sliding layers only."""
+    plain = {"hidden_size_per_layer_input": 0, "num_kv_shared_layers": 0, "use_double_wide_mlp": False}
+    seeing = {"use_bidirectional_attention": "vision", "sliding_window": 80}
+    return {**plain, **seeing, "num_hidden_layers": len(layers), "layer_types": list(layers)}
+
+
 # The first of a family's tokens fills a picture's span.
 FAMILIES = {
     "gemma3": {
@@ -52,8 +60,16 @@ FAMILIES = {
     "gemma4": {**_GEMMA4, "config": {"vision_config": {**_GEMMA4_VISION, "use_clipped_linears": True}}},
     "gemma4_large": {
         **_GEMMA4,
-        "changes": {"hidden_size_per_layer_input": 0, "use_bidirectional_attention": "vision", "sliding_window": 80},
+        "changes": _larger_gemma4("sliding_attention", "full_attention"),
         "config": {"model_type": "gemma4", "vision_config": {**_GEMMA4_VISION, "standardize": True}},
+    },
+    "gemma4_unified": {
+        **_GEMMA4,
+        "changes": _larger_gemma4("sliding_attention", "full_attention", "full_attention"),
+        "config": {
+            "vision_config": {"patch_size": 4, "mm_embed_dim": 96, "output_proj_dims": 96, "mm_posemb_size": 80},
+            "audio_config": None,
+        },
     },
     "qwen35": {
         "text": "qwen35",
@@ -64,7 +80,7 @@ FAMILIES = {
             "model_type": "qwen3_5",
             "vision_config": {
                 **{"hidden_size": 48, "intermediate_size": 72, "num_heads": 2, "depth": 2},
-                **{"patch_size": 4, "num_position_embeddings": 81, "out_hidden_size": 64},
+                **{"patch_size": 4, "num_position_embeddings": 256, "out_hidden_size": 64},
             },
         },
         "processor": {**_COLOURS, "patch_size": 4, "size": {"shortest_edge": 4096, "longest_edge": 6400}},
@@ -79,9 +95,9 @@ FAMILIES = {
         "config": {
             "model_type": "idefics3",
             "scale_factor": 2,
-            "vision_config": {**_SIZES, "patch_size": 8, "image_size": 32},
+            "vision_config": {**_SIZES, "patch_size": 8, "image_size": 35},  # with a margin, as at 2.2B
         },
-        "processor": {**_COLOURS, "size": {"longest_edge": 96}, "max_image_size": {"longest_edge": 32}},
+        "processor": {**_COLOURS, "size": {"longest_edge": 105}, "max_image_size": {"longest_edge": 35}},
     },
 }
 
@@ -89,7 +105,8 @@ FAMILIES = {
 class _Encoder(dict):
     def __init__(self, vision):
         self.rng, self.vision = np.random.RandomState(11), vision
-        self.width, self.hidden, self.patch = vision["hidden_size"], vision["intermediate_size"], vision["patch_size"]
+        self.width = vision.get("hidden_size") or vision["mm_embed_dim"]
+        self.hidden, self.patch = vision.get("intermediate_size"), vision["patch_size"]
 
     def linear(self, name, rows, *columns, bias=True):
         self[f"{name}.weight"] = self.rng.normal(0, np.prod(columns) ** -0.5, (rows, *columns))
@@ -99,7 +116,7 @@ class _Encoder(dict):
     def norm(self, name, size=None, bias=True, gain=1.0):
         self[f"{name}.weight"] = gain * self.rng.uniform(0.5, 1.5, size or self.width)
         if bias:
-            self[f"{name}.bias"] = self.rng.normal(0, 0.3, self.width)
+            self[f"{name}.bias"] = self.rng.normal(0, 0.3, size or self.width)
 
     def siglip(self, name):
         width, places = self.width, (self.vision["image_size"] // self.patch) ** 2
@@ -162,6 +179,15 @@ class _Encoder(dict):
             self[f"{tower}.std_bias"], self[f"{tower}.std_scale"] = self.rng.uniform(1, 5, (2, width))
         self.linear("model.embed_vision.embedding_projection", text_width, width, bias=False)
 
+    def gemma4_unified(self, text_width):
+        width, size, embedder = self.width, 3 * (3 * self.patch) ** 2, "model.vision_embedder"
+        self.norm(f"{embedder}.patch_ln1", size)
+        self.linear(f"{embedder}.patch_dense", width, size)
+        self.norm(f"{embedder}.patch_ln2")
+        self.norm(f"{embedder}.pos_norm")
+        self[f"{embedder}.pos_embedding"] = self.rng.normal(0, 0.5, (self.vision["mm_posemb_size"], 2, width))
+        self.linear("model.embed_vision.embedding_projection", text_width, width, bias=False)
+
 
 def _write_tokenizer(folder, family):
     """Returns the id of the first token that it adds."""
@@ -187,6 +213,8 @@ def write_vision_model(folder, name):
     config["tie_word_embeddings"] = text["tie_word_embeddings"]
     prefix = {"gemma3": "language_model.model.", "smolvlm": "model.text_model."}.get(name, "model.language_model.")
     tensors = {key.replace("model.", prefix, 1): values for key, values in random_weights(text).items()}
+    if name == "gemma4_unified":
+        config["text_config"] = text | {"model_type": f"{name}_text"}
     encoder = _Encoder(config["vision_config"])
     getattr(encoder, config["model_type"])(text["hidden_size"])
     write_safetensors(folder / "model.safetensors", tensors | encoder)

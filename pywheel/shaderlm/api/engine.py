@@ -21,6 +21,7 @@ from shaderlm.errors import RequestError
 from shaderlm.events import Event, Reply
 from shaderlm.media.attachments import Attachments
 from shaderlm.media.families import describe_encoders
+from shaderlm.models.families import describe_model
 from shaderlm.models.pooling import Floats
 from shaderlm.progress import OnProgress, ignore_progress
 from shaderlm.text.tokenizer import load_tokenizer
@@ -208,6 +209,7 @@ async def load(model: Model, **options: Unpack[LoadOptions]) -> Engine:
         file = await opened(model)
         if mmproj := options.get("mmproj"):
             file = await opened(await with_mmproj(file, mmproj, on_progress))
+        describe_model(file)  # names a wrong kind of file, where the tokenizer would only miss its vocabulary
         encoders = await describe_encoders(file)
         tokenizer = load_tokenizer(file.metadata, file.name)
         source = options.get("chat_template") or file.metadata.get("tokenizer.chat_template")

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from shaderlm.errors import ModelError
 from shaderlm.media.audio.gemma4 import conformer, unified
 from shaderlm.media.encoder import Encoder, Modality
-from shaderlm.media.vision.gemma4 import gemma4
+from shaderlm.media.vision.gemma4 import gemma4, gemma4_unified
 from shaderlm.media.vision.qwen35 import qwen35
 from shaderlm.media.vision.siglip import gemma3, smolvlm
 from shaderlm.models.checkpoint import Checkpoint
@@ -17,6 +17,7 @@ FAMILIES: dict[str, tuple[Modality, Callable[[Checkpoint, Checkpoint], Awaitable
     "gemma3": ("image", gemma3),
     "gemma4a": ("audio", conformer),
     "gemma4ua": ("audio", unified),
+    "gemma4uv": ("image", gemma4_unified),
     "gemma4v": ("image", gemma4),
     "idefics3": ("image", smolvlm),
     "qwen3vl_merger": ("image", qwen35),

@@ -20,10 +20,9 @@ _CLOSED = "The model was closed."
 
 class Runner:
     def __init__(self, name: str, encoder: Encoder, device: DeviceChoice, width: int) -> None:
-        self.name, self.encoder, self.width = name, encoder, width
+        self.name, self.encoder, self.device, self.width = name, encoder, device, width
         self.runs = 0
         self.backend: Backend | None = None
-        self._device = device
         self._closed = False
         self._turn = asyncio.Lock()
 
@@ -50,7 +49,7 @@ class Runner:
         if self._closed:
             raise ShaderLMError(_CLOSED)
         if self.backend is None:
-            adapter = await choose_adapter(self.name, self.encoder.graph, self._device)
+            adapter = await choose_adapter(self.name, self.encoder.graph, self.device)
             self.backend = await load_backend(self.encoder.graph, adapter, EngineOptions(), ignore_progress)
         pages = range(pages_for(len(rows)))
         await self.backend.reserve(len(pages))

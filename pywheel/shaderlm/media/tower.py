@@ -15,9 +15,9 @@ class Tower:
     def __init__(self, checkpoint: Checkpoint, section: str) -> None:
         self.checkpoint = checkpoint
         self.graph = GraphBuilder()
-        self.count = checkpoint.count(f"{section}.block_count")
+        self.count = checkpoint.count(f"{section}.block_count", minimum=0)
         self.width = checkpoint.count(f"{section}.embedding_length")
-        self.heads = checkpoint.count(f"{section}.attention.head_count")
+        self.heads = checkpoint.count(f"{section}.attention.head_count") if self.count else 1
         self.output_width = checkpoint.count(f"{section}.projection_dim")
         self.epsilon = checkpoint.number(f"{section}.attention.layer_norm_epsilon")
         self.head_size = self.width // self.heads
@@ -47,8 +47,10 @@ class Tower:
             results.append(self.graph.add(product, self.graph.vector(own)))
         return results
 
-    def norm(self, x: Node, name: str, group: int | None = None, *, centered: bool = False) -> Node:
-        normed = self.graph.rms_norm(x, self.epsilon, group, centered=centered)
+    def norm(
+        self, x: Node, name: str, group: int | None = None, *, centered: bool = False, epsilon: float | None = None
+    ) -> Node:
+        normed = self.graph.rms_norm(x, epsilon or self.epsilon, group, centered=centered)
         return self.biased(self.graph.multiply(normed, self.vector(f"{name}.weight", group or x.width)), name)
 
     def attend(self, queries: Node, keys: Node, values: Node, scale: float | None = None) -> Node:

@@ -11,6 +11,7 @@ PROJECTORS = {
     "gemma3": ("gemma3",),
     "gemma4a": ("gemma4",),
     "gemma4ua": ("gemma4",),
+    "gemma4uv": ("gemma4",),
     "gemma4v": ("gemma4",),
     "idefics3": ("llama",),
     "qwen3vl_merger": ("qwen35", "qwen35moe"),

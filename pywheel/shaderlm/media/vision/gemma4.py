@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 from shaderlm.graph.builder import Graph
 from shaderlm.graph.caches import RING_SLACK
@@ -13,12 +14,28 @@ from shaderlm.models.checkpoint import Checkpoint
 from shaderlm.weights.formats import read_floats
 
 _USUAL_TOKENS, _BRIEF_TOKENS = 280, 70  # two of the budgets that it was trained on
+_LAYER_NORM_EPSILON = 1e-5  # of the unified models; their files state only that of the last norm
 
 
 async def gemma4(mmproj: Checkpoint, model: Checkpoint) -> PictureEncoder:
     tower = VisionTower(mmproj, mmproj.count("vision.projector.scale_factor", 3))
     tower.deviation /= 2  # the model takes 2x - 1
     tower.mean += tower.deviation
+    return _encoder(tower, _transformer(tower), model)
+
+
+async def gemma4_unified(mmproj: Checkpoint, model: Checkpoint) -> PictureEncoder:
+    """A token is one large patch, and the language model does all the seeing."""
+    tower = VisionTower(mmproj, mmproj.count("vision.projector.scale_factor", 3))
+    tower.patch, tower.merge = tower.token_side, 1
+    positions, pixels = tower.given_patches()
+    norm = partial(tower.norm, centered=True, epsilon=_LAYER_NORM_EPSILON)
+    x = norm(tower.linear(norm(pixels, "v.patch_norm.1"), "v.patch_embd", tower.width), "v.patch_norm.2")
+    return _encoder(tower, tower.finish(norm(tower.graph.add(x, positions), "v.patch_norm.3")), model)
+
+
+def _encoder(tower: VisionTower, body: Graph, model: Checkpoint) -> PictureEncoder:
+    mmproj = tower.checkpoint
     tables = mmproj.tensor("v.position_embd.weight", 2, None, tower.width)  # by column, then by row
     side, places = tower.token_side, tables.shape[1]
     stated = mmproj.count("vision.image_max_pixels", _USUAL_TOKENS * side**2) // side**2
@@ -38,8 +55,7 @@ async def gemma4(mmproj: Checkpoint, model: Checkpoint) -> PictureEncoder:
         by_column, by_row = await read_floats(tables, 0, across), await read_floats(tables, places, places + down)
         return (by_row[:, None] + by_column).reshape(down * across, -1)
 
-    graph = replace(_transformer(tower), companions=(_projector(tower),))
-    return PictureEncoder(tower, graph, True, lay_out, position_rows)
+    return PictureEncoder(tower, replace(body, companions=(_projector(tower),)), True, lay_out, position_rows)
 
 
 def _transformer(tower: VisionTower) -> Graph:
@@ -62,7 +78,9 @@ def _transformer(tower: VisionTower) -> Graph:
 
 def _projector(tower: VisionTower) -> Graph:
     graph = tower.graph
-    x = graph.scale(graph.given(tower.width), tower.width**0.5)
+    x = graph.given(tower.width)
+    if tower.count:
+        x = graph.scale(x, tower.width**0.5)
     if tower.checkpoint.has("v.std_bias"):
         centered = graph.add(x, graph.scale(tower.vector("v.std_bias", tower.width), -1.0))
         x = graph.multiply(centered, tower.vector("v.std_scale", tower.width))

@@ -32,15 +32,18 @@ class VisionTower(Tower):
         if not self.deviation.all():
             raise checkpoint.error("the setting clip.vision.image_std must not hold a zero")
 
-    def embed(self) -> Node:
+    def given_patches(self) -> tuple[Node, Node]:
         """A given row is a patch's position embedding, and then its pixels."""
-        graph, size = self.graph, 3 * self.patch**2
-        given = graph.given(self.width + size)
-        x, pixels = graph.columns(given, 0, self.width), graph.columns(given, self.width, size)
+        size = 3 * self.patch**2
+        given = self.graph.given(self.width + size)
+        return self.graph.columns(given, 0, self.width), self.graph.columns(given, self.width, size)
+
+    def embed(self) -> Node:
+        graph, (x, pixels) = self.graph, self.given_patches()
         # Qwen's convolution spans two frames of a video. A picture is both.
         for name in ("v.patch_embd.weight", *filter(self.checkpoint.has, ["v.patch_embd.weight.1"])):
             kernel = self.checkpoint.tensor(name, self.width, 3, self.patch, self.patch)
-            matrix = replace(kernel, shape=(self.width, size), row_bytes=kernel.nbytes // self.width)
+            matrix = replace(kernel, shape=(self.width, pixels.width), row_bytes=kernel.nbytes // self.width)
             x = graph.add(x, graph.linear(pixels, matrix))
         return self.biased(x, "v.patch_embd")
 
@@ -98,6 +101,7 @@ class PictureEncoder:
     async def encode(self, inputs: Pixels, run: Run) -> Rows:
         tower = self.tower
         down, across = len(inputs) // tower.patch, inputs.shape[1] // tower.patch
+        inputs = inputs[: down * tower.patch, : across * tower.patch]  # SmolVLM 2.2B leaves a margin unseen
         pixels = np.asarray((inputs / np.float32(255) - tower.mean) / tower.deviation, np.float32)
         patches = _squares(pixels, tower.patch).swapaxes(1, 2).reshape(down * across, -1)
         given = np.concatenate([await self.position_rows(down, across), patches], axis=1, dtype=np.float32)

@@ -22,7 +22,7 @@ class _Siglip(VisionTower):
         super().__init__(checkpoint, checkpoint.count("vision.projector.scale_factor", 4))
         self.side = checkpoint.count("vision.image_size")
         self.tokens = (self.side // self.token_side) ** 2
-        if self.side % self.token_side or self.tokens > self.max_tokens:
+        if self.side % self.token_side >= self.patch or not 0 < self.tokens <= self.max_tokens:
             raise checkpoint.error(f"cannot cut {self.side} pixels into tokens of {self.token_side} within the limit")
         self._positions = checkpoint.tensor("v.position_embd.weight", (self.side // self.patch) ** 2, self.width)
 

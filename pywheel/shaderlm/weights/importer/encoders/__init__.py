@@ -16,7 +16,7 @@ from shaderlm.weights.model_file import TensorInfo
 ENCODERS: dict[str, tuple[Part, ...]] = {
     "gemma3": (vision.GEMMA3,),
     "gemma4": (vision.GEMMA4, audio.GEMMA4),
-    "gemma4_unified": (audio.GEMMA4_UNIFIED,),
+    "gemma4_unified": (vision.GEMMA4_UNIFIED, audio.GEMMA4_UNIFIED),
     "idefics3": (vision.SMOLVLM,),
     "qwen3_5": (vision.QWEN35,),
     "qwen3_5_moe": (vision.QWEN35,),

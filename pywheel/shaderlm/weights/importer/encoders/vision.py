@@ -9,7 +9,7 @@ import numpy as np
 from shaderlm.weights.importer.config import Config
 from shaderlm.weights.importer.encoders.parts import Part, bounded_linear, with_defaults
 from shaderlm.weights.importer.families.parts import plus_one
-from shaderlm.weights.importer.rows import Rows, Tensor
+from shaderlm.weights.importer.rows import Rows, Tensor, swapped_blocks
 from shaderlm.weights.importer.scope import Scope
 
 _USUAL = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}
@@ -137,16 +137,23 @@ _GEMMA4_NORMS = {
 }
 
 
-def _gemma4(model: Scope, whole: Config, settings: Config) -> None:
-    config, processor = model.config, _image_settings(settings, image_mean=[0.0] * 3, image_std=[1.0] * 3)
-    config.section("rope_parameters").require("rope_theta", 100)
-    width, hidden, patch = config.width, config.count("intermediate_size"), config.count("patch_size")
-    merge = config.count("pooling_kernel_size", 3)
+def _describe_gemma4(model: Scope, settings: Config) -> int:
+    """Returns the pixels along a token's side."""
+    processor = _image_settings(settings, image_mean=[0.0] * 3, image_std=[1.0] * 3)
+    patch, merge = model.config.count("patch_size"), model.config.count("pooling_kernel_size", 3)
     _describe(model, processor, 14 * patch, "rms_norm_eps")  # llama.cpp wants a size, and does not use it
     model.metadata["projector.scale_factor"] = merge
     model.metadata["image_max_pixels"] = min(processor.count("max_soft_tokens", 280) * (merge * patch) ** 2, 1 << 31)
+    return merge * patch
+
+
+def _gemma4(model: Scope, whole: Config, settings: Config) -> None:
+    config = model.config
+    config.section("rope_parameters").require("rope_theta", 100)
+    width, hidden, patch = config.width, config.count("intermediate_size"), config.count("patch_size")
+    _describe_gemma4(model, settings)
     kernel = model.take("vision_tower.patch_embedder.input_proj.weight", width, 3 * patch**2)
-    model.put("v.patch_embd.weight", _patch_kernel(kernel, patch, np.arange(3 * patch**2).reshape(-1, 3).T))
+    model.put("v.patch_embd.weight", _patch_kernel(kernel, patch, swapped_blocks(patch**2, 3)))
     tables = model.take("vision_tower.patch_embedder.position_embedding_table", 2, None, width)
     model.put("v.position_embd.weight", tables)
     for layer in _layers(model, "vision_tower.encoder.layers"):
@@ -163,7 +170,26 @@ def _gemma4(model: Scope, whole: Config, settings: Config) -> None:
     model.copy("embed_vision.embedding_projection", "mm.input_projection", model.metadata["projection_dim"], width)
 
 
+def _gemma4_unified(model: Scope, whole: Config, settings: Config) -> None:
+    width = model.config.count("mm_embed_dim", 3840)
+    no_layers = dict.fromkeys(("num_hidden_layers", "num_attention_heads", "intermediate_size"), 1)
+    model = replace(model, config=with_defaults(model.config, hidden_size=width, patch_size=16, **no_layers))
+    area = _describe_gemma4(model, settings) ** 2
+    model.metadata.update({"block_count": 0, "feed_forward_length": 0})
+    embedder, by_channel = replace(model, source="vision_embedder.", target="v."), swapped_blocks(area, 3)
+    embedder.copy("patch_ln1", "patch_norm.1", 3 * area, change=lambda tensor: tensor.columns(by_channel))
+    embedder.put("patch_embd.weight", embedder.take("patch_dense.weight", width, 3 * area).columns(by_channel))
+    embedder.put("patch_embd.bias", embedder.take("patch_dense.bias", width))
+    embedder.copy("patch_ln2", "patch_norm.2", width)
+    embedder.copy("pos_norm", "patch_norm.3", width)
+    pairs = embedder.take("pos_embedding", None, 2, width)
+    tables = replace(pairs, shape=(pairs.rows, width)).outputs(swapped_blocks(pairs.shape[0], 2))
+    embedder.put("position_embd.weight", replace(tables, shape=(2, pairs.shape[0], width)))
+    model.copy("embed_vision.embedding_projection", "mm.input_projection", model.metadata["projection_dim"], width)
+
+
 GEMMA3 = Part("vision", "gemma3", "multi_modal_projector.mm_input_projection_weight", _gemma3)
 GEMMA4 = Part("vision", "gemma4v", "embed_vision.embedding_projection.weight", _gemma4)
+GEMMA4_UNIFIED = Part("vision", "gemma4uv", "vision_embedder.pos_embedding", _gemma4_unified)
 QWEN35 = Part("vision", "qwen3vl_merger", "visual.pos_embed.weight", _qwen35)
 SMOLVLM = Part("vision", "idefics3", "connector.modality_projection.proj.weight", _smolvlm)
