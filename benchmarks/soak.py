@@ -65,7 +65,8 @@ async def _run_clients(url, server):
         clients = asyncio.gather(*(_client(url, random.Random(seed), deadline, counts) for seed in range(CLIENTS)))
         for _ in range(10):
             await asyncio.sleep(SECONDS / 10)
-            resident.append(psutil.Process(server.pid).memory_info().rss)
+            parent = psutil.Process(server.pid)
+            resident.append(sum(process.memory_info().rss for process in [parent, *parent.children()]))
         await clients
         await asyncio.sleep(2)
         families = text_string_to_metric_families((await http.get("/metrics")).text)

@@ -3,11 +3,12 @@ import json
 
 import pytest
 
-from shaderlm.backends.webgpu import probe, tuner
+from shaderlm.backends.webgpu import probe, shapes, tuner
+from shaderlm.backends.webgpu.self_check import computes_correctly
 from shaderlm.backends.webgpu.shapes import ROLES, Matvec
 from shaderlm.backends.webgpu.weights import upload_weights
 from shaderlm.errors import DeviceError
-from tests.support.kernels import Net
+from tests.support.kernels import FOR_CPUS, FOR_GPUS, Net
 
 SOUND, SLOW = Matvec(2, 8, tokens=2), Matvec(2, 1, tokens=2)
 WRONG = Matvec(3, 8, tokens=2, subgroups=True, lanes=3)  # shuffles need a power of two
@@ -44,7 +45,7 @@ async def test_a_wrong_or_invalid_shape_never_wins_however_fast(tune):
 
 
 async def test_an_adapter_on_which_no_shape_is_right_is_refused(tune):
-    with pytest.raises(DeviceError, match="multiplies matrices wrongly"):
+    with pytest.raises(DeviceError, match="computes wrongly"):
         await tune([WRONG])
 
 
@@ -72,3 +73,26 @@ async def test_a_damaged_note_is_replaced(tune, tmp_path, damage):
     note.write_text(damage(json.loads(note.read_text())))
     assert (await tune([SOUND]))[1]
     assert json.loads(note.read_text())["version"] == 1
+
+
+async def test_a_gpu_that_fails_the_self_check_falls_back_to_kernels_without_barriers(
+    full_device, monkeypatch, tmp_path
+):
+    monkeypatch.setenv("SHADERLM_HOME", str(tmp_path))
+    monkeypatch.setattr(probe, "TIMED_SECONDS", 0.001)
+    monkeypatch.setattr(full_device, "report", dataclasses.replace(full_device.report, software=False))
+    monkeypatch.setattr(shapes, "GPU_PRODUCTS", {role: found[:1] for role, found in shapes.GPU_PRODUCTS.items()})
+    assert await computes_correctly(full_device, FOR_GPUS)
+
+    def faulty_driver(source, access, compile=full_device.compile):
+        """Its exponential is wrong in kernels that use workgroup memory, which no product notices."""
+        return compile(source.replace(" exp(", " exp2(") if "var<workgroup>" in source else source, access)
+
+    monkeypatch.setattr(full_device, "compile", faulty_driver)
+    net = Net()
+    graph = net.ending_in(net.dense(net.input(512), 512, "Q4_0"))
+    weights = await upload_weights(full_device, graph, lambda _: None)
+    for measured in (True, False):  # the second load remembers
+        reports = []
+        assert (await tuner.tune(full_device, graph, weights, reports.append)).shapes == FOR_CPUS
+        assert bool(reports) == measured

@@ -1,4 +1,4 @@
-"""Cancelled, refused and failing requests, and a failing device."""
+"""Cancelled, refused and failing requests."""
 
 import asyncio
 import copy
@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 from shaderlm.engine.requests import Prefill, Sampling
-from shaderlm.errors import ContextOverflowError, DeviceError, QueueFullError, RequestError, ShaderLMError
-from shaderlm.graph.step import MAX_STEPS_IN_FLIGHT
+from shaderlm.errors import ContextOverflowError, QueueFullError, RequestError, ShaderLMError
 from tests.engine.helpers import CACHE_TOKENS, TINY, Reply, asking, assert_as_if_alone, new_prompt, start
 
 
@@ -116,24 +115,6 @@ async def test_full_queue_refuses_until_it_has_room(tiny):
             generator.generate(asking([3], 2))
         queued[0].generation.cancel()
         assert len((await Reply(generator, asking([3], 2))).tokens) == len((await queued[1]).tokens) == 2
-
-
-@pytest.mark.parametrize("device", ["gpu", "cpu"])
-async def test_device_that_fails_ends_its_requests_and_is_replaced(tiny, device):
-    async def fail(*_):
-        raise DeviceError("The device was lost.")
-
-    async with start(tiny, device, prefill_step_size=1) as generator:
-        prompt = new_prompt(4)
-        reply = Reply(generator, asking(prompt, 10 + MAX_STEPS_IN_FLIGHT))
-        await reply.until(lambda _: len(reply.tokens) == 2)
-        generator.backend.submit = fail
-        with pytest.raises(DeviceError, match="lost"):
-            await reply
-        again = await Reply(generator, asking(prompt, 4))
-        assert (again.cached, generator.stats().device_restarts) == (0, 1)
-        assert generator.device.kind == {"gpu": "webgpu", "cpu": "cpu"}[device]
-    await assert_as_if_alone(tiny, reply, again)
 
 
 async def test_closing_ends_open_requests(tiny):

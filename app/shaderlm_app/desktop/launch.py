@@ -9,7 +9,6 @@ from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-from shaderlm.engine.devices import probe_adapters
 from shaderlm.errors import ShaderLMError
 from shaderlm.home import data_home
 from shaderlm_app.desktop.chat_store import ChatStore
@@ -53,8 +52,6 @@ def run_desktop(model: str | None, *, port: int | None, window: bool, load_optio
         server = _listen(port, holder, routes=[*chat_routes(store), *model_routes(models)], site=site)
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: server.stop())
-        if window:  # a toolkit loads graphics libraries too, and their versions can keep the GPU's driver from loading
-            thread.submit(asyncio.run, probe_adapters()).result()
         serving = thread.submit(asyncio.run, _serve(server, models, model))  # toolkits want the main thread
         try:
             print(f"shaderlm is at {server.url}, and its API at {server.url}/v1. Ctrl+C ends it.", file=sys.stderr)

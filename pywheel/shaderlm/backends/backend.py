@@ -41,6 +41,9 @@ class Backend(Protocol):
     def steps_ahead(self) -> int:
         """How many steps to have in flight so that the device never waits for the host."""
 
+    async def is_alive(self) -> bool:
+        """Asks the device, which may have been lost while nothing ran."""
+
     async def reserve(self, pages: int, states: int = 1) -> None:
         """Grows the cache and keeps its contents. After an OutOfMemoryError the old size still works."""
 

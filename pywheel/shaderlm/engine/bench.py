@@ -238,9 +238,9 @@ async def _run(generator: Generator, requests: Sequence[GenerationRequest]) -> _
 
 @contextlib.contextmanager
 def _host_clock() -> Iterator[Callable[[], float]]:
-    """This thread's CPU time. A page has no such clock, so there it adds up the event loop's callbacks."""
+    """This process's CPU time. A page has no such clock, so there it adds up the event loop's callbacks."""
     if sys.platform != "emscripten":
-        yield time.thread_time
+        yield time.process_time
         return
     handle: Any = asyncio.Handle
     plain_run, busy = handle._run, 0.0

@@ -13,7 +13,7 @@ from shaderlm.engine.devices import choose_adapter, load_backend
 from shaderlm.engine.drafter import Drafter, describe_with_drafter
 from shaderlm.engine.footprint import CacheSize, size_cache
 from shaderlm.engine.generation import Generation
-from shaderlm.engine.options import EngineOptions
+from shaderlm.engine.options import DeviceChoice, EngineOptions
 from shaderlm.engine.requests import GenerationRequest
 from shaderlm.engine.sampling import check_sampling
 from shaderlm.engine.scheduler import Plan, Scheduler
@@ -29,6 +29,7 @@ from shaderlm.weights.model_file import ModelFile
 
 FIRST_PAGES = 32
 GROWTH = 1.5
+IDLE_SECONDS = 2.0  # after a longer pause the device is asked first: a machine that slept may have lost it
 
 
 class Generator:
@@ -52,7 +53,7 @@ class Generator:
         self._stats = EngineStats()
         self._size = size
         self._encoding: set[asyncio.Task[None]] = set()
-        self._last_step_ended = 0.0
+        self._last_step_ended = time.perf_counter()
         speculator = Speculator(drafter, options.draft_tokens, vocab)
         self._scheduler = Scheduler(size.new_cache(), speculator, backend.step_tokens, self._stats)
         self._reserved_pages = self._reserved_states = 0
@@ -128,6 +129,9 @@ class Generator:
 
     async def _run(self) -> None:
         try:
+            paused = time.perf_counter() - self._last_step_ended > IDLE_SECONDS
+            if self.backend is not None and paused and not await self.backend.is_alive():
+                self._drop_device()
             if self.backend is None:
                 self.backend = await self._reload()
                 self.device = self.backend.device
@@ -221,11 +225,15 @@ class Generator:
                 return
 
     def _fail_all(self, error: Exception) -> None:
-        """Ends every request and lets go of the device, whose state can no longer be trusted."""
+        for sequence in [*self._scheduler.waiting, *self._scheduler.running]:
+            self._scheduler.end(sequence, error)
+        self._drop_device()
+
+    def _drop_device(self) -> None:
+        """Its state can no longer be trusted, so the cache starts empty. Requests that have not begun wait on."""
         old = self._scheduler
-        for sequence in [*old.waiting, *old.running]:
-            old.end(sequence, error)
         self._scheduler = Scheduler(self._size.new_cache(), old.speculator, old.step_tokens, self._stats)
+        self._scheduler.waiting = old.waiting
         self._reserved_pages = self._reserved_states = 0
         if self.backend is not None:
             self.backend.close()
@@ -247,9 +255,10 @@ async def start_generator(
     )
     adapter = await choose_adapter(file.name, model.graph, options.device)
     size = size_cache(file.name, model, options, adapter.report if adapter else None)
+    same_kind: DeviceChoice = "gpu" if adapter else "cpu"
 
     async def reload() -> Backend:
-        fresh = await choose_adapter(file.name, model.graph, "gpu" if adapter else "cpu")
+        fresh = await choose_adapter(file.name, model.graph, same_kind)
         return await load_backend(model.graph, fresh, options, ignore_progress)
 
     backend = await load_backend(model.graph, adapter, options, on_progress)

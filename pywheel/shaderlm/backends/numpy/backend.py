@@ -99,6 +99,9 @@ class NumpyBackend:
     def steps_ahead(self) -> int:
         return 1
 
+    async def is_alive(self) -> bool:
+        return True
+
     async def reserve(self, pages: int, states: int = 1) -> None:
         for cache, old in self._caches.items():
             if len(old) < (count := pages if cache in self._graph.paged_caches else states):

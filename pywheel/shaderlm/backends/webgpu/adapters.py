@@ -11,6 +11,6 @@ async def find_adapters() -> list[Adapter]:
         from shaderlm.backends.webgpu.browser import browser_adapters
 
         return await browser_adapters()
-    from shaderlm.backends.webgpu.native import native_adapters
+    from shaderlm.backends.webgpu.native.device import native_adapters
 
-    return native_adapters()
+    return await native_adapters()

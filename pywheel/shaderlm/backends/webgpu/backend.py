@@ -17,6 +17,7 @@ from shaderlm.backends.webgpu.programs import Body, Head, Program, ProgramKey, P
 from shaderlm.backends.webgpu.shapes import Shapes
 from shaderlm.backends.webgpu.step_data import pack_step, result_words, unpack_results
 from shaderlm.backends.webgpu.weights import Weights
+from shaderlm.errors import DeviceError
 from shaderlm.graph.builder import Graph
 from shaderlm.graph.caches import Cache, CacheType, is_paged, unit_bytes
 from shaderlm.graph.memory import row_stride
@@ -51,6 +52,13 @@ class WebGpuBackend:
 
     def steps_ahead(self) -> int:
         return self.pace.steps_ahead()
+
+    async def is_alive(self) -> bool:
+        try:
+            await self.gpu.synchronize()
+        except DeviceError:
+            return False
+        return True
 
     async def reserve(self, pages: int, states: int = 1) -> None:
         await self.programs.scratch("between", max(self._unit_bytes.values(), default=0))
@@ -93,7 +101,7 @@ class WebGpuBackend:
         pieces = [piece for program in await self.prepare(step) for piece in program.pieces]
         pieces_per_submit = math.ceil(len(pieces) / self.pace.submits_for(step))
         started = time.perf_counter()
-        running: Event | None = None
+        running: Event[bytes] | None = None
         while len(pieces) > pieces_per_submit:
             queued = self.gpu.submit(pieces[:pieces_per_submit])
             del pieces[:pieces_per_submit]
@@ -134,7 +142,9 @@ class WebGpuBackend:
             keys.append(Sampler(graph.output.width, bucket(outputs), adjusts, logprobs))
         return keys
 
-    async def _results(self, step: Step, event: Event, scores: Event | None, started: float) -> list[Drawn]:
+    async def _results(
+        self, step: Step, event: Event[bytes], scores: Event[bytes] | None, started: float
+    ) -> list[Drawn]:
         data = await event.wait()
         self.pace.observe(step, started, time.perf_counter())
         results = unpack_results(step, data, (step.graph or self._graph).output.width)

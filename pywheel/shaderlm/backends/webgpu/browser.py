@@ -57,8 +57,7 @@ class BrowserDevice(Device):
         return Pipeline(await _result(self._device.compile(source, types)), access)
 
     def _record(self, dispatches: Sequence[Dispatch]) -> Any:
-        entries = [(item.pipeline.handle, item.bindings(), item.grid) for item in dispatches]
-        return self._device.record(json.dumps(entries))
+        return self._device.record(json.dumps([item.described() for item in dispatches]))
 
     def _submit(self, recordings: Sequence[Recording], read: Buffer | None, size: int) -> Awaitable[bytes]:
         started = time.perf_counter()
@@ -70,8 +69,7 @@ class BrowserDevice(Device):
         return bytes((await _result(promise)).to_bytes())
 
     def copy(self, copies: Sequence[Copy]) -> None:
-        entries = [(c.source.handle, c.source_offset, c.target.handle, c.target_offset, c.size) for c in copies]
-        self._device.copy(json.dumps(entries))
+        self._device.copy(json.dumps([copy.described() for copy in copies]))
 
     async def time_each(self, recording: Recording) -> list[float]:
         return list(await _result(self._device.timeEach(recording.handle)))

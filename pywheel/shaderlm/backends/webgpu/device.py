@@ -2,15 +2,16 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Any, Generic, Literal, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shaderlm.errors import DeviceError
 
+T = TypeVar("T")
 Access = Literal["uniform", "read", "write"]
 BINDING_TYPES: dict[Access, str] = {"uniform": "uniform", "read": "read-only-storage", "write": "storage"}
 Feature = Literal["f16", "subgroups", "dot4", "timestamps"]
@@ -59,12 +60,13 @@ class Dispatch:
     buffers: tuple[Buffer, ...]
     grid: tuple[int, int, int]
 
-    def bindings(self) -> list[tuple[Any, int, int]]:
-        """Each buffer's handle, offset and size."""
-        return [
+    def described(self) -> tuple[Any, ...]:
+        """The pipeline's handle; each buffer's handle, offset and size; and the grid."""
+        bindings = [
             (buffer.handle, buffer.offset, min(buffer.size, UNIFORM_BYTES) if access == "uniform" else buffer.size)
             for buffer, access in zip(self.buffers, self.pipeline.access, strict=True)
         ]
+        return self.pipeline.handle, bindings, self.grid
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +85,9 @@ class Copy:
     target_offset: int
     size: int
 
+    def described(self) -> tuple[Any, ...]:
+        return self.source.handle, self.source_offset, self.target.handle, self.target_offset, self.size
+
 
 @dataclass
 class Counters:
@@ -93,23 +98,27 @@ class Counters:
     bind_groups: int = 0
     pipelines: int = 0
     encode_seconds: float = 0.0
-    background_seconds: float = 0.0  # CPU time outside the event loop's thread, where encoding may happen
+    background_seconds: float = 0.0  # CPU time in another process, where encoding may happen
     memory_bytes: int = 0
 
 
-class Event:
-    """A point in the queue, and the bytes that were read back there."""
+class Event(Generic[T]):
+    """A point in the queue, and what was read back there."""
 
-    def __init__(self, done: Awaitable[bytes]) -> None:
+    def __init__(self, done: Awaitable[T], on_overdue: Callable[[], None]) -> None:
         self._done = asyncio.ensure_future(done)
         self._done.add_done_callback(lambda future: future.cancelled() or future.exception())  # may go unawaited
+        self._on_overdue = on_overdue
 
-    async def wait(self, time_limit: float = TIME_LIMIT_SECONDS) -> bytes:
+    async def wait(self, time_limit: float | None = None) -> T:
         """After the time limit raises a DeviceError, and can be called again."""
+        limit = TIME_LIMIT_SECONDS if time_limit is None else time_limit
         if not self._done.done():
-            await asyncio.wait([self._done], timeout=time_limit)
+            await asyncio.wait([self._done], timeout=limit)
         if not self._done.done():
-            raise DeviceError(f"The GPU did not answer within {time_limit:g} seconds.")
+            if limit >= TIME_LIMIT_SECONDS:
+                self._on_overdue()
+            raise DeviceError(f"The GPU did not answer within {limit:g} seconds.")
         return self._done.result()
 
 
@@ -125,6 +134,7 @@ class Device(ABC):
     def __init__(self, report: AdapterReport) -> None:
         self.report = report
         self.counters = Counters()
+        self.stalled = False  # it has once failed to answer in time
         self._pipelines: dict[str, asyncio.Future[Pipeline]] = {}
 
     async def allocate(self, size: int) -> Buffer:
@@ -132,7 +142,7 @@ class Device(ABC):
         size = round_up(max(size, 1), 16)
         if size > self.report.binding_bytes:
             raise DeviceError(f"A buffer of {size} bytes is above this device's limit of {self.report.binding_bytes}.")
-        buffer = Buffer(await self._allocate(size), size)
+        buffer = Buffer(await Event(self._allocate(size), self._note_stall).wait(), size)
         self.counters.buffers += 1
         self.counters.memory_bytes += size
         return buffer
@@ -161,15 +171,18 @@ class Device(ABC):
         self.counters.bind_groups += len(dispatches)
         return Recording(self._record(dispatches), len(dispatches))
 
-    def submit(self, recordings: Sequence[Recording] = (), read: Buffer | None = None, size: int = 0) -> Event:
+    def submit(self, recordings: Sequence[Recording] = (), read: Buffer | None = None, size: int = 0) -> Event[bytes]:
         """Replays the recordings in one pass. The event holds the first `size` bytes of `read` as they are then."""
         self.counters.submits += 1
         self.counters.dispatches += sum(recording.length for recording in recordings)
         self.counters.bytes_read += size
-        return Event(self._submit(recordings, read if size else None, size))
+        return Event(self._submit(recordings, read if size else None, size), self._note_stall)
 
-    async def synchronize(self, time_limit: float = TIME_LIMIT_SECONDS) -> None:
+    async def synchronize(self, time_limit: float | None = None) -> None:
         await self.submit().wait(time_limit)
+
+    def _note_stall(self) -> None:
+        self.stalled = True
 
     @abstractmethod
     def copy(self, copies: Sequence[Copy]) -> None: ...

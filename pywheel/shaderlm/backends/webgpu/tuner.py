@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from shaderlm.backends.webgpu.device import AdapterReport, Device
 from shaderlm.backends.webgpu.probe import Probe, commonest_matrices
+from shaderlm.backends.webgpu.self_check import computes_correctly
 from shaderlm.backends.webgpu.shapes import ROLES, ProductShape, Role, Shapes, baseline_shapes, product_candidates
 from shaderlm.backends.webgpu.templates import kernels_version
 from shaderlm.backends.webgpu.weights import Weights
@@ -72,9 +73,24 @@ async def _measure(device: Device, probe: Probe, on_progress: OnProgress) -> Tun
             if cost < MARGIN * costs.get(role, math.inf):
                 products[role], costs[role] = shape, cost
     on_progress(Progress("tune", report.name, len(trials), len(trials)))
-    if len(products) < len(ROLES):
-        raise DeviceError(f"{report.name} multiplies matrices wrongly. Update its driver, or choose the device 'cpu'.")
-    return Tuning(replace(baseline_shapes(report.software), products=products), costs, round_trip)
+    tuned = replace(baseline_shapes(report.software), products=products)
+    if len(products) == len(ROLES) and (report.software or await computes_correctly(device, tuned)):
+        return Tuning(tuned, costs, round_trip)
+    return await _fall_back(device, probe, round_trip)
+
+
+async def _fall_back(device: Device, probe: Probe, round_trip: float) -> Tuning:
+    for shapes in _fallbacks(device.report):
+        products = shapes.products.items()
+        if all([await probe.is_correct(*product) for product in products]) and await computes_correctly(device, shapes):
+            costs = {role: await probe.cost(role, shape, round_trip) for role, shape in products}
+            return Tuning(shapes, costs, round_trip)
+    raise DeviceError(f"{device.report.name} computes wrongly. Update its driver, or choose the device 'cpu'.")
+
+
+def _fallbacks(report: AdapterReport) -> list[Shapes]:
+    """The baseline, and then the kernels for CPUs, in which no thread depends on another. A CPU has tried its own."""
+    return [] if report.software else [baseline_shapes(software=False), baseline_shapes(software=True)]
 
 
 def _note_name(report: AdapterReport, matrix: TensorInfo) -> str:
@@ -87,21 +103,22 @@ def _note_name(report: AdapterReport, matrix: TensorInfo) -> str:
 def _to_note(tuning: Tuning) -> str:
     products = {role: repr(shape) for role, shape in tuning.shapes.products.items()}
     note = {"version": NOTE_VERSION, "products": products, "costs": tuning.costs, "round_trip": tuning.round_trip}
-    return json.dumps(note, indent=2)
+    return json.dumps({**note, "cooperative": tuning.shapes.cooperative}, indent=2)
 
 
 def _from_note(text: str | None, report: AdapterReport) -> Tuning | None:
     """None for a note that is missing, damaged or of another version."""
     try:
         note = json.loads(text or "")
+        like = replace(report, software=report.software or note.get("cooperative") is False)
         products = {
-            role: {repr(shape): shape for shape in product_candidates(report, role)}[note["products"][role]]
+            role: {repr(shape): shape for shape in product_candidates(like, role)}[note["products"][role]]
             for role in ROLES
         }
         costs, round_trip = {role: float(note["costs"][role]) for role in ROLES}, float(note["round_trip"])
         if note["version"] != NOTE_VERSION or not all(0 < cost < 1 for cost in costs.values()):
             return None
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, AttributeError):
         return None
-    shapes = replace(baseline_shapes(report.software), products=products)
+    shapes = replace(baseline_shapes(like.software), products=products)
     return Tuning(shapes, costs, round_trip) if 0 <= round_trip < math.inf else None

@@ -39,6 +39,10 @@ class Weights:
     def is_split(self, tensor: TensorInfo) -> bool:
         return len(self.matrices[tensor]) > 1
 
+    def free(self, device: Device) -> None:
+        for buffer in [*(part.buffer for parts in self.matrices.values() for part in parts), *self.vectors.values()]:
+            device.free(buffer)
+
 
 @dataclass(frozen=True)
 class _Piece:
@@ -97,7 +101,7 @@ def _pieces(weights: Weights) -> Iterator[_Piece]:
 async def _upload_pieces(device: Device, pieces: list[_Piece], on_progress: OnProgress) -> None:
     total = sum((piece.stop - piece.start) * piece.tensor.row_bytes for piece in pieces)
     done = flushed = 0
-    uploading: Event | None = None
+    uploading: Event[bytes] | None = None
     reading = pieces[0].read()
     try:
         for index, piece in enumerate(pieces):

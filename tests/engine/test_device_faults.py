@@ -1,0 +1,122 @@
+"""A native device that is lost, hangs or runs out of memory. Each test breaks a GPU process of its own."""
+
+import asyncio
+import weakref
+
+import numpy as np
+import psutil
+import pytest
+
+from shaderlm.backends.webgpu import device as devices
+from shaderlm.backends.webgpu.native.device import NativeDevice
+from shaderlm.backends.webgpu.native.process import GpuProcess
+from shaderlm.engine import generator as generators
+from shaderlm.engine.generator import start_generator
+from shaderlm.engine.options import EngineOptions
+from shaderlm.engine.requests import Prefill
+from shaderlm.errors import DeviceError, OutOfMemoryError
+from tests.engine.helpers import STEP_TOKENS, Reply, asking, assert_as_if_alone, new_prompt, start
+from tests.support.kernels import open_device
+
+
+@pytest.fixture(autouse=True)
+def own_process(monkeypatch):
+    monkeypatch.setattr(GpuProcess, "_current", None)
+
+
+def process_of(generator):
+    return psutil.Process(generator.backend.gpu.process.pid)
+
+
+async def assert_recovered(generator, file, restarts):
+    again = await Reply(generator, asking(new_prompt(1), 3))
+    assert (generator.stats().device_restarts, generator.device.kind) == (restarts, "webgpu")
+    await assert_as_if_alone(file, again)
+
+
+async def test_loss_in_prefill_and_in_decode_and_while_idle(tiny, monkeypatch):
+    async with start(tiny, "gpu", prefill_step_size=1, draft_tokens=0) as generator:
+        for restarts, (prompt, events) in enumerate([(900, 3), (1, 5)], 1):
+            reply, queued = (Reply(generator, asking(new_prompt(prompt), 900)) for _ in range(2))
+            await reply.until(lambda _, reply=reply, events=events: len(reply.events) == events)
+            assert isinstance(reply.events[-1], Prefill) == (prompt > 1)
+            process_of(generator).kill()
+            for each in (reply, queued):
+                with pytest.raises(DeviceError, match="device was lost"):
+                    await each
+            await assert_recovered(generator, tiny, restarts)
+        await generator.idle()
+        monkeypatch.setattr(generators, "IDLE_SECONDS", 0)
+        process_of(generator).kill()
+        await assert_recovered(generator, tiny, 3)
+
+
+async def test_a_hung_device_is_ended_and_replaced(tiny, monkeypatch):
+    async with start(tiny, "gpu", draft_tokens=0) as generator:
+        reply = Reply(generator, asking([1], None))
+        await reply.until(lambda _: len(reply.tokens) == 2)
+        hung = process_of(generator)
+        with monkeypatch.context() as impatient:
+            impatient.setattr(devices, "TIME_LIMIT_SECONDS", 0.3)
+            hung.suspend()
+            with pytest.raises(DeviceError, match="did not answer"):
+                await reply
+        await assert_recovered(generator, tiny, 1)
+        assert not hung.is_running()
+
+
+async def test_loss_while_loading_is_an_error_and_the_next_load_works(tiny):
+    def lose_it(_):
+        if (process := GpuProcess._current()) and not lost:
+            lost.append(psutil.Process(process.pid).kill())
+
+    lost = []
+    with pytest.raises(DeviceError, match="device was lost"):
+        await start_generator(tiny, EngineOptions("gpu"), lose_it)
+    async with start(tiny, "gpu") as generator:
+        await assert_recovered(generator, tiny, 0)
+
+
+async def test_an_error_on_which_wgpu_aborts_names_its_cause_and_spares_the_engine():
+    device = await open_device()
+    buffer = await device.allocate(16)
+    source = "@group(0) @binding(0) var<storage, read_write> x: u32; @compute @workgroup_size(1) fn main() { x = 1; }"
+    recording = device.record([devices.Dispatch(await device.compile(source, ("write",)), (buffer,), (1, 1, 1))])
+    device.free(buffer)
+    with pytest.raises(DeviceError, match="has been destroyed"):
+        await device.submit([recording]).wait()
+    device.close()
+
+
+async def test_failed_allocations(tiny, monkeypatch):
+    room = [0]
+
+    async def allocate(device, size, real=NativeDevice._allocate):
+        if device.counters.memory_bytes + size > room[0]:
+            raise OutOfMemoryError("The GPU could not allocate memory.")
+        return await real(device, size)
+
+    monkeypatch.setattr(NativeDevice, "_allocate", allocate)
+    with pytest.raises(OutOfMemoryError):
+        await start_generator(tiny, EngineOptions("gpu"))
+    room[0] = np.inf
+    async with start(tiny, "gpu", prefill_step_size=STEP_TOKENS) as generator:
+        await Reply(generator, asking(new_prompt(STEP_TOKENS + 1), 3))
+        room[0] = generator.stats().memory_bytes
+        with pytest.raises(DeviceError, match="memory for only"):  # the cache cannot grow, but keeps what it has
+            await Reply(generator, asking(new_prompt(1000), 1))
+        await assert_recovered(generator, tiny, 0)
+        with pytest.raises(OutOfMemoryError):  # a step that needs more scratch than there is room for
+            await asyncio.gather(*(Reply(generator, asking([n], 9)).until(lambda _: False) for n in range(20)))
+        room[0] = np.inf
+        await assert_recovered(generator, tiny, 1)
+
+
+async def test_the_process_ends_with_its_last_device():
+    device = await open_device()
+    process, link = psutil.Process(device.process.pid), weakref.ref(device.process)
+    device.close()
+    assert link() is None
+    async with asyncio.timeout(30):
+        while process.is_running():
+            await asyncio.sleep(0.02)
