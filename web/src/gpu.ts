@@ -130,7 +130,9 @@ class Device {
       pass.end();
     });
     encoder.resolveQuerySet(querySet, 0, count, lookUp(this.#buffers, handle), 0);
-    const ticks = [...new BigInt64Array((await this.#finish(encoder, lookUp(this.#buffers, handle), 8 * count)).buffer)];
+    const ticks = [
+      ...new BigInt64Array((await this.#finish(encoder, lookUp(this.#buffers, handle), 8 * count)).buffer),
+    ];
     querySet.destroy();
     this.free(handle);
     return recording.map((_, index) => Number(lookUp(ticks, 2 * index + 1) - lookUp(ticks, 2 * index)) / 1e9);
