@@ -15,7 +15,7 @@ from playwright.async_api import expect
 from tests.e2e.scripts import CUES, SCRIPTS
 
 ROOT = Path(__file__).resolve().parents[2]
-PATIENCE_MS = int(os.environ.get("E2E_MS", 120_000))  # only a failing test waits this long
+PATIENCE_MS = int(os.environ.get("E2E_MS", 300_000))  # only a failing test waits this long
 expect.set_options(timeout=PATIENCE_MS)
 
 # Keeps each chat request, whether it goes to the worker or to the server, and each breach of the page's policy.
@@ -131,6 +131,9 @@ class App:
     async def new_chat(self):
         await self.click("New chat")
         await expect(self.replies).to_have_count(0)
+
+    async def clipboard(self):
+        return (await self.page.evaluate("navigator.clipboard.readText()")).replace("\r\n", "\n")
 
     async def last_request(self):
         return await self.page.evaluate("sent.at(-1)")

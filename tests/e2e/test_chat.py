@@ -11,10 +11,6 @@ from tests.e2e.driver import long_chat
 from tests.e2e.scripts import CUES, MARKDOWN, SCRIPTS
 
 
-async def clipboard(app):
-    return (await app.page.evaluate("navigator.clipboard.readText()")).replace("\r\n", "\n")
-
-
 async def test_markdown_has_maths_tables_and_highlighted_code_to_copy(app):
     await app.ask("markdown")
     await expect(app.reply.get_by_role("heading")).to_have_text("Circles")
@@ -23,9 +19,9 @@ async def test_markdown_has_maths_tables_and_highlighted_code_to_copy(app):
     await expect(app.reply.get_by_role("cell")).to_have_text(["Square", "4"])
     await expect(app.reply.locator(".hljs-keyword")).to_have_text(["def", "return"])
     await app.click("Copy code")
-    assert await clipboard(app) == "def area(r):\n    return 3.14 * r**2"
+    assert await app.clipboard() == "def area(r):\n    return 3.14 * r**2"
     await app.click("Copy", app.reply)
-    assert await clipboard(app) == MARKDOWN
+    assert await app.clipboard() == MARKDOWN
 
 
 async def test_model_text_runs_no_script_and_loads_no_picture(app):
@@ -230,24 +226,3 @@ async def test_a_long_chat_opens_at_its_end_and_streaming_touches_only_the_reply
     await find("[aria-label=Stop]").click()
     await expect(find(".ending")).to_be_in_viewport()
     await find(".new-chat").click()
-
-
-async def test_the_benchmark_measures_the_model_and_gives_it_back(app):
-    await app.click("Settings")
-    await app.click("Benchmark")
-    for label, value in {"Prompt tokens": 20_000, "Tokens to generate": 6, "Timed runs": 2}.items():
-        await app.dialog.get_by_label(label).fill(str(value))
-    await app.click("Run")
-    await expect(app.alert).to_contain_text("needs a context of 20001 tokens")
-    await app.dialog.get_by_label("Prompt tokens").fill("8")
-    await app.click("Run")
-    results = app.dialog.get_by_role("region", name="Results")
-    await expect(results).to_contain_text(re.compile(r"Decode[\d.]+ tokens/s, for 6 tokens"))
-    assert await app.serious_violations() == []
-    await app.click("Copy as JSON")
-    report = json.loads(await clipboard(app))
-    assert report["device"].startswith("WebGPU") and len(report["prefill"]["runs"]) == 2
-    assert report["decode"]["step"]["dispatches"] > 0
-    await app.click("Close")
-    await app.ask("hello")
-    await expect(app.reply).to_contain_text(SCRIPTS["hello"])

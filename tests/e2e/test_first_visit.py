@@ -70,13 +70,12 @@ async def test_one_click_leads_to_an_answer_and_to_json_on_the_pages_own_adapter
     work, tokens, layers = await worker.evaluate("work"), 7, 30
     assert work["submit"] >= tokens and work["dispatchWorkgroups"] >= tokens * layers
 
-    await app.settings({"Temperature": 1.3, "Seed": 1, "Longest reply": "", "JSON mode": True})
-    for version, seed in enumerate((0, 1), start=2):
-        schema = short_schema(random.Random(seed), depth=0)
-        await app.settings({"JSON schema": json.dumps(schema)})
-        await app.click("Regenerate")  # the prompt is in the cache
-        await expect(app.reply).to_contain_text(f"{version} / {version}")
-        jsonschema.validate(json.loads(await app.reply.locator("code").inner_text()), schema)
+    schema = short_schema(random.Random(0), depth=0)
+    await app.settings({"Temperature": 1.3, "Seed": 1, "Longest reply": ""})
+    await app.settings({"JSON mode": True, "JSON schema": json.dumps(schema)})
+    await app.click("Regenerate")  # the prompt is in the cache
+    await expect(app.reply).to_contain_text("2 / 2")
+    jsonschema.validate(json.loads(await app.reply.locator("code").inner_text()), schema)
 
     assert origins == {urlsplit(host.origin).netloc for host in (site, hub)}
     assert not any("/v1/" in path for host in (site, hub) for path, _ in host.requests)

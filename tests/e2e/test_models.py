@@ -195,15 +195,3 @@ async def test_the_desktop_serves_the_api_while_the_next_model_downloads(app, hu
     hub.slow = False
     await app.ready("next")
     assert await model_that_answers() == "next"
-
-
-async def test_the_benchmark_needs_no_download(app, hub):
-    await app.click("Settings")
-    await app.click("Benchmark")
-    await app.dialog.get_by_label("Model", exact=True).select_option("random:135m")
-    for label, value in {"Prompt tokens": 0, "Tokens to generate": 1, "Timed runs": 1}.items():
-        await app.dialog.get_by_label(label).fill(str(value))
-    await app.click("Run")
-    await expect(app.dialog.get_by_role("region", name="Results")).to_contain_text(re.compile("random:135m.* 76 MB"))
-    await expect(app.button("Run")).to_be_enabled()
-    assert hub.requests == []

@@ -10,12 +10,15 @@ import sys
 import time
 
 import httpx
+import numpy as np
 import pytest
+from PIL import ImageGrab
 
 from tests.e2e.driver import PATIENCE_MS, ROOT, desktop_app
 from tests.e2e.scripts import CUES, SCRIPTS
 
 BUNDLE = ROOT / "dist" / "shaderlm" / "shaderlm"
+ACCENT = (0x53, 0x40, 0xD8)
 
 
 def eventually(look):
@@ -46,18 +49,23 @@ def test_the_app_chats_in_a_window(command, screen, chat_model, tmp_path):
     def xdotool(*arguments):
         return subprocess.run(["xdotool", *arguments], env=os.environ | {"DISPLAY": screen}, capture_output=True).stdout
 
+    def box_has_focus():
+        """Its border then takes the accent colour."""
+        xdotool("windowfocus", window, "mousemove", "--window", window, "700", "720", "click", "1")
+        return (np.asarray(ImageGrab.grab(xdisplay=screen)) == ACCENT).all(axis=2).sum() > 1000
+
     def replies():
         chats = [http.get(f"app/chats/{chat['id']}").json() for chat in http.get("app/chats").json()]
         return [message for chat in chats for message in chat["messages"] if message.get("end") == "complete"]
 
+    arguments = ("--model", chat_model, "--device", "gpu", "--draft-tokens", 0)
     with (
-        desktop_app(tmp_path, "--model", chat_model, "--device", "gpu", command=command, DISPLAY=screen) as app,
-        httpx.Client(base_url=app.url) as http,
+        desktop_app(tmp_path, *arguments, command=command, DISPLAY=screen) as app,
+        httpx.Client(base_url=app.url, timeout=PATIENCE_MS / 1000) as http,
     ):
         window = eventually(lambda: xdotool("search", "--onlyvisible", "--name", "^shaderlm$")).split()[0]
-        eventually(lambda: "chat" in http.get("app/preferences").json())  # the UI has started
         eventually(lambda: http.get("health").is_success)
-        xdotool("windowfocus", "--sync", window, "mousemove", "--window", window, "700", "720", "click", "1")
+        eventually(box_has_focus)
         xdotool("key", "shift+comma", *CUES["hello"][1:-1], "shift+period", "Return")  # `type` mistakes < for >
         assert [reply["content"] for reply in eventually(replies)] == [SCRIPTS["hello"]]
         assert http.get("health").json()["device"].startswith("WebGPU")

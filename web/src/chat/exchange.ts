@@ -1,6 +1,6 @@
 // Chats as files.
 import * as v from "valibot";
-import { Failure } from "../common/http.ts";
+import { describe, Failure } from "../common/http.ts";
 import { MAX_IMPORT_BYTES } from "../common/limits.ts";
 import { fenced, withAttachments } from "./completion.ts";
 import { CHAT_VERSION, type Chat, chatSchema, type Message } from "./format.ts";
@@ -23,8 +23,8 @@ export async function readChatFile(file: File): Promise<Chat[]> {
   let data: unknown;
   try {
     data = JSON.parse(text);
-  } catch {
-    throw refuse("it is not valid JSON");
+  } catch (error) {
+    throw refuse(`it is not valid JSON (${describe(error).message})`);
   }
   if (!v.is(envelope, data)) throw refuse("it is not an export of shaderlm chats");
   if (data.version > CHAT_VERSION) throw refuse("a newer version of shaderlm wrote it");

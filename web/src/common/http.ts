@@ -13,7 +13,7 @@ export class Failure extends Error {
   }
 }
 
-export const connectionLost = () =>
+const connectionLost = () =>
   new Failure({ message: "The connection to the engine was lost.", code: "connection_lost" });
 
 export const storageFull = () =>

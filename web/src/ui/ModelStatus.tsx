@@ -29,7 +29,7 @@ export function Loading({ name, progress, speed }: NonNullable<typeof loading.va
   return (
     <section class="banner loading" aria-label="Model loading">
       <p role="status">
-        {STAGES[progress.stage]} <strong>{name}</strong>
+        {progress.stage === "check" && progress.total ? "Verifying" : STAGES[progress.stage]} <strong>{name}</strong>
       </p>
       <small>{figures(progress, speed)}</small>
       <button type="button" onClick={cancelLoad}>

@@ -46,7 +46,7 @@ function Entry({ chat, onLeave }: { chat: ChatSummary; onLeave(): void }) {
   return (
     <li class={current ? "current" : ""}>
       <a href={`#${chat.id}`} aria-current={current && "page"} title={chat.title} dir="auto" onClick={onLeave}>
-        {chat.title}
+        {chat.title || "Untitled"}
       </a>
       <Menu icon={Ellipsis} label={`Options for ${chat.title}`}>
         <button type="button" onClick={() => setRenaming(true)}>
