@@ -108,7 +108,7 @@ async def on_cpu(any_app):
 @pytest.fixture
 async def app(any_app, chat_model, shared_hub):
     """An empty chat with the scripted model."""
-    if await any_app.model.inner_text() != "parrot":
+    if await any_app.model.inner_text() != "parrot" or await any_app.device.inner_text() == "CPU":
         shared_hub.mounts["/parrot.gguf"] = chat_model
         await any_app.settings({"Run on": "WebGPU"})
         await any_app.get_model(f"{shared_hub.origin}/parrot.gguf")

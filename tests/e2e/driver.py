@@ -100,7 +100,7 @@ class App:
         """Waits until this model is loaded, and fails at once if the app reports an error."""
         await expect(self.model.filter(has_text=name).or_(self.alert).first).to_be_visible()
         await expect(self.loading).to_be_hidden()
-        assert await self.alert.all_inner_texts() == []
+        assert not (alerts := await self.alert.all_inner_texts()), alerts
         assert name in await self.model.inner_text()
 
     async def send(self, script, text="Tell me"):

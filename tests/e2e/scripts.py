@@ -93,6 +93,8 @@ class OpenHubHandler(HubHandler):
         """While the hub is `slow`, a download trickles in, and never gets past the middle of the file."""
         if not self.server.slow or re.fullmatch(r"bytes=\d+-\d+", self.headers.get("Range", "")):
             super().send_span(file, start, stop)
+            if self.close_connection:  # at a cut, a browser drops what the page has not read yet
+                time.sleep(0.05 * 2 ** min(self.server.requests.count((self.path, self.headers.get("Range"))), 7))
             return
         self.close_connection = True
         data = file.read_bytes()[start : stop // 2]

@@ -37,6 +37,13 @@ async def fails_and_continues(app, fault, cause):
     await app.answers()
 
 
+async def test_the_device_is_lost_in_a_reply(app):
+    workers = app.page.workers
+    await fails_and_continues(app, "device.destroy()", "(GPU|device)")
+    await expect(app.device).to_contain_text("WebGPU")
+    assert app.page.workers == workers
+
+
 async def test_the_worker_dies_in_a_download_and_in_a_reply(on_cpu, hub, publish):
     app = on_cpu
     hub.slow = True
