@@ -18,14 +18,14 @@ from shaderlm.media.runner import Runner
 from shaderlm.weights.resolve import open_model
 from tests.support.models import llama_tool, smollm2_folder
 from tests.support.pictures import drawing
+from tests.support.smolvlm import SMOLVLM
 
-REPOSITORY = "HuggingFaceTB/SmolVLM-256M-Instruct"
 MODEL = "SmolVLM-256M Q8_0"
 SIDE = 512
 
 
 async def _imported():
-    return await open_model(smollm2_folder(REPOSITORY))
+    return await open_model(smollm2_folder(SMOLVLM))
 
 
 async def ours(driver):

@@ -4,6 +4,9 @@ import re
 from pathlib import Path
 from statistics import median
 
+import matplotlib
+from matplotlib.figure import Figure
+
 from benchmarks.results import OURS, figure, table
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
@@ -30,12 +33,6 @@ def write_report(results, sections):
 
 
 def draw_chart(model, speeds):
-    try:
-        import matplotlib
-        from matplotlib.figure import Figure
-    except ImportError:
-        raise SystemExit("The tables are written. The chart needs matplotlib: pip install -e '.[bench]'") from None
-
     places = sorted({key.place for key in speeds}, key=lambda place: (place == "CPU", place[0] in "CF", place))
     keys = sorted(speeds, key=lambda key: (places.index(key.place), key.engine != OURS))
     heights = [-index - 0.6 * places.index(key.place) for index, key in enumerate(keys)]

@@ -155,9 +155,9 @@ async def test_a_decoder_made_for_embeddings_pools_its_closing_token(tmp_path):
             await engine.chat("Hello")
 
 
-@pytest.mark.parametrize(("family", "device"), [("qwen3", "gpu"), ("gemma4", "cpu")])
-async def test_a_chat_model_embeds_beside_a_reply_and_from_its_cache(family, device):
-    async with serve_model(await random_gguf(family), device) as served:
+@pytest.mark.parametrize("family", ["qwen3", "gemma4"])
+async def test_a_chat_model_embeds_beside_a_reply_and_from_its_cache(family):
+    async with serve_model(await random_gguf(family)) as served:
         engine, options = served.engine, {"temperature": 0, "max_tokens": 6}
         reply, vectors = await asyncio.gather(engine.complete("The tide", **options), engine.embed(TEXTS[:5]))
         assert cosines(vectors, recorded(family)).min() >= 0.9999
