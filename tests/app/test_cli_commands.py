@@ -113,3 +113,10 @@ def test_site_is_whole_and_spares_other_files(tmp_path):
 
     (tmp_path / "index.html").write_text("someone's home page")
     assert "holds another site" in error_line("site", tmp_path)
+
+
+def test_a_printed_path_is_usable_where_the_locale_is_not_utf8(tmp_path):
+    path = tmp_path / "mes modèles.gguf"
+    write_scripted_model(path, TEMPLATE, ["Yes."])
+    output, _ = shaderlm("pull", path, env={"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"})
+    assert output == f"{path}\n"

@@ -38,3 +38,9 @@ def test_what_is_not_text_is_refused(data, message, monkeypatch):
     monkeypatch.setattr(limits, "MAX_TEXT_INPUT_BYTES", 1000)
     with pytest.raises(ShaderLMError, match=f"^notes .*{message}"):
         decode_text(data, "notes")
+
+
+@pytest.mark.parametrize("data", [b"Hello\0", "Déjà vu, and a long line of text after it.\0\n".encode() * 2])
+def test_a_stray_zero_does_not_make_text_utf16(data):
+    with pytest.raises(ShaderLMError, match="binary data"):
+        decode_text(data, "The input")

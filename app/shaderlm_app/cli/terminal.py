@@ -22,7 +22,9 @@ def prepare_streams() -> None:
     """Pipes and files get UTF-8 everywhere. A terminal keeps its encoding, and shows what it lacks as "?"."""
     for stream in (sys.stdin, sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(encoding=stream.encoding if stream.isatty() else "utf-8", errors="replace")
+            exact = stream is sys.stdout and not stream.isatty()  # a path's bytes, in whatever encoding, stay usable
+            encoding = stream.encoding if stream.isatty() else "utf-8"
+            stream.reconfigure(encoding=encoding, errors="surrogateescape" if exact else "replace")
 
 
 def console(*, stderr: bool = False) -> Console:

@@ -41,12 +41,13 @@ def decode_text(data: bytes, name: str) -> str:
 def _unicode_encoding(data: bytes) -> str | None:
     if marked := next((encoding for mark, encoding in _MARKS.items() if data.startswith(mark)), None):
         return marked
-    # UTF-16 without a mark shows in the zero halves of its spaces and Latin letters.
-    even, odd = data[::2].count(0), data[1::2].count(0)
-    if len(data) % 2 == 0 and max(even, odd) > 8 * min(even, odd):
-        return "utf-16-le" if odd > even else "utf-16-be"
     text = data.decode(errors="ignore")
     invalid_bytes = len(data) - len(text.encode())
+    # UTF-16 without a mark shows in the zero halves of its spaces and Latin letters. In UTF-8 a few are just strays.
+    even, odd = data[::2].count(0), data[1::2].count(0)
+    strays = 0 if invalid_bytes else 1 + len(data) // 32
+    if len(data) % 2 == 0 and max(even, odd) > max(8 * min(even, odd), strays):
+        return "utf-16-le" if odd > even else "utf-16-be"
     # Mostly valid multi-byte characters mean damaged UTF-8, which a guess would garble.
     is_utf8 = len(text) - len(text.encode("ascii", "ignore")) >= 4 * invalid_bytes
     return "utf-8" if is_utf8 or even or odd else None

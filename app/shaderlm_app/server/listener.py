@@ -1,6 +1,5 @@
 """Listens on a socket, and shuts down cleanly."""
 
-import os
 import socket
 from collections.abc import Sequence
 from ipaddress import ip_address
@@ -84,8 +83,8 @@ def _bind(settings: ServerSettings) -> socket.socket:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, settings.port), family=family)
     except (OSError, TypeError) as error:
-        number = getattr(error, "errno", None)
-        cause = os.strerror(number) if number and number > 0 else "there is no such address"
+        told = "" if isinstance(error, socket.gaierror | TypeError) else error.strerror or ""
+        cause = told.partition(" (while")[0].rstrip(".") or "there is no such address"
         raise ShaderLMError(f"Cannot listen on {settings.host} port {settings.port}: {cause}.") from error
     # Connections inherit this. Without it a token could wait for the acknowledgement of the one before.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
