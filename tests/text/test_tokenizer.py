@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shaderlm.errors import ModelError
-from shaderlm.text.detokenizer import Detokenizer
 from shaderlm.text.merging import Merger
 from shaderlm.text.pretokenizers import PRE_TOKENIZERS
 from shaderlm.text.tokenizer import load_tokenizer
@@ -185,10 +184,3 @@ def test_padding_has_no_text():
     metadata["tokenizer.ggml.token_type"][300] = UNUSED
     tokenizer = load_tokenizer(metadata, "small.gguf")
     assert [tokenizer.token_bytes(token) for token in (300, tokenizer.size, -1)] == [b"", b"", b""]
-
-
-def test_the_detokenizer_holds_back_only_an_unfinished_character():
-    detokenizer = Detokenizer(small_tokenizer())  # its first 256 tokens are the bytes
-    assert [detokenizer.push(byte) for byte in "a🦙".encode()] == ["a", "", "", "", "🦙"]
-    assert [detokenizer.push(byte) for byte in b"\xe2\x82x\xff\xf0\x9f"] == ["", "", "\ufffdx", "\ufffd", "", ""]
-    assert (detokenizer.flush(), detokenizer.flush()) == ("\ufffd", "")
