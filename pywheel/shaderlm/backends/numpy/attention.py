@@ -10,6 +10,7 @@ from shaderlm.graph.step import Segment
 
 Floats = NDArray[np.float32]
 HALF_MAX = 65504.0
+_QUERIES_AT_ONCE = 256  # all the scores of a picture's 4,096 patches would take gigabytes
 
 
 def slots_of(cache: KeyValueCache, segment: Segment, positions: NDArray[np.intp]) -> NDArray[np.intp]:
@@ -45,21 +46,24 @@ class LayerCache:
         return np.where(positions[:, None] < 0, np.float32(0), keys)
 
     def attend(self, segment: Segment, queries: Floats, scale: float, sinks: Floats | None) -> Floats:
-        weights, values = self._weights(segment, queries, scale, sinks)
-        return (weights @ values).transpose(2, 0, 1, 3).reshape(len(queries), -1)
+        blocks = [slice(first, first + _QUERIES_AT_ONCE) for first in range(0, len(queries), _QUERIES_AT_ONCE)]
+        mixed = [np.matmul(*self._weights(segment, queries, scale, sinks, block)) for block in blocks]
+        return np.concatenate(mixed, axis=2).transpose(2, 0, 1, 3).reshape(len(queries), -1)
 
     def importance(self, segment: Segment, queries: Floats, scale: float) -> Floats:
         return np.asarray(self._weights(segment, queries, scale, None)[0].max(axis=(0, 1, 2)))
 
-    def _weights(self, segment: Segment, queries: Floats, scale: float, sinks: Floats | None) -> tuple[Floats, Floats]:
+    def _weights(
+        self, segment: Segment, queries: Floats, scale: float, sinks: Floats | None, block: slice = slice(None)
+    ) -> tuple[Floats, Floats]:
         """By cache head, head in its group, query and key; and the values that go with them."""
         count, shape = len(queries), self._shape
         end = segment.start + count
         positions = np.arange(max(segment.start + 1 - (shape.window or end), shape.first_key), end)
         keys, values = self._slots[slots_of(shape, segment, positions)].transpose(1, 2, 0, 3)[:, :, None]
-        grouped = queries.reshape(count, shape.heads, -1, shape.head_size).transpose(1, 2, 0, 3)
+        grouped = queries.reshape(count, shape.heads, -1, shape.head_size)[block].transpose(1, 2, 0, 3)
         scores = grouped @ keys.swapaxes(2, 3) * np.float32(scale)
-        distance = np.arange(segment.start, end)[:, None] - positions
+        distance = np.arange(segment.start, end)[block, None] - positions
         visible = (distance < (shape.window or end)) & ((distance >= 0) | (not (segment.causal or shape.always_causal)))
         scores = np.where(visible, scores, np.float32(-np.inf))
         top = scores.max(axis=-1, keepdims=True)
