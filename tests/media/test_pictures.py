@@ -1,10 +1,12 @@
 """Decoding and resizing, against Pillow's own resizing and against pictures whose content is known."""
 
+import io
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import ExifTags, Image, ImageOps
 
 from shaderlm.media.encoder import MediaError
 from shaderlm.media.vision.decoding import decode_picture
@@ -31,6 +33,16 @@ async def test_pictures_as_people_have_them(kind):
     picture = await decode_picture(data)
     assert (picture.height, picture.width) == picture.pixels.shape[:2] == (32, 48)
     np.testing.assert_allclose(corners(picture.pixels), expected, atol=6)
+
+
+@pytest.mark.parametrize("orientation", range(10))
+async def test_every_orientation(orientation):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    data = saved(drawing(48, 32), exif=exif)
+    np.testing.assert_array_equal(
+        (await decode_picture(data)).pixels, ImageOps.exif_transpose(Image.open(io.BytesIO(data)))
+    )
 
 
 async def test_a_48_megapixel_photo_keeps_its_shape_and_not_its_pixels():

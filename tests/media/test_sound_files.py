@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from shaderlm.limits import MAX_SOUND_SECONDS
-from shaderlm.media.audio.decode import RATE, decode_sound
+from shaderlm.media.audio.decoding import RATE, decode_sound
 from shaderlm.media.encoder import MediaError
 from tests.support.hearing import sound_file, warble
 
@@ -77,7 +77,7 @@ def test_the_browser_decodes_and_refuses_the_same_files(in_chromium):
     results = in_chromium.run(
         """
         import base64
-        from shaderlm.media.audio.decode import decode_sound
+        from shaderlm.media.audio.decoding import decode_sound
         from shaderlm.media.encoder import MediaError
 
         async def outcome(text):

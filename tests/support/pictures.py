@@ -37,11 +37,12 @@ def _quarters(values, dtype=np.uint8):
     return Image.fromarray(np.array([values[:2], values[2:]], dtype).repeat(16, axis=0).repeat(24, axis=1))
 
 
-def _turned(kind, **options):
+def _turned():
     """As a phone stores a picture that was taken upright."""
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6
-    return saved(_PLAIN.transpose(Image.Transpose.ROTATE_90), kind, exif=exif, **options)
+    exif[ExifTags.Base.Make] = "Pinhole"
+    return saved(_PLAIN.transpose(Image.Transpose.ROTATE_90), "JPEG", exif=exif, quality=95)
 
 
 _COLOURS = [[255, 0, 0], [0, 255, 0], [0, 0, 255], [0, 0, 0]]
@@ -54,7 +55,8 @@ _PALETTE = _PLAIN.quantize(4)
 KINDS = {
     "png": (saved(_PLAIN), _COLOURS),
     "jpeg": (saved(_PLAIN, "JPEG", quality=95, progressive=True), _COLOURS),
-    "jpeg, turned": (_turned("JPEG", quality=95), _COLOURS),
+    "jpeg, turned": (_turned(), _COLOURS),
+    "jpeg, turned, with text where a number belongs": (_turned().replace(b"\1\x0f\0\2", b"\1\x1a\0\2"), _COLOURS),
     "jpeg, cmyk": (saved(_PLAIN.convert("CMYK"), "JPEG", quality=95), _COLOURS),
     "jpeg, grey": (saved(_quarters(_GREYS), "JPEG", quality=95), [[grey] * 3 for grey in _GREYS]),
     "jpeg, with a second view": (saved(_PLAIN, "MPO", quality=95, save_all=True, append_images=[_PLAIN]), _COLOURS),

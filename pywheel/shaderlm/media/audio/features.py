@@ -4,7 +4,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from shaderlm.media.audio.decode import RATE, Samples
+from shaderlm.media.audio.decoding import RATE, Samples
 from shaderlm.media.encoder import Rows
 
 _WINDOW, _HOP, _FFT = RATE // 50, RATE // 100, 512

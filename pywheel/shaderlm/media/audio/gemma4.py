@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from shaderlm.graph.builder import GraphBuilder
 from shaderlm.graph.ops import Node
-from shaderlm.media.audio.decode import RATE, Samples, decode_sound
+from shaderlm.media.audio.decoding import RATE, Samples, decode_sound
 from shaderlm.media.audio.features import log_mel
 from shaderlm.media.encoder import Piece, Rows, Run, Span, off_loop
 from shaderlm.media.tower import Tower

@@ -2,8 +2,10 @@
 
 import io
 import math
+import struct
 import sys
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,10 +13,17 @@ from numpy.typing import NDArray
 from shaderlm.media.encoder import off_loop
 from shaderlm.media.vision.header import check_size, checked_format, damaged
 
+if TYPE_CHECKING:
+    from PIL import Image
+
 Pixels = NDArray[np.uint8]  # height x width x 3
 
-IN_PAGE = sys.platform == "emscripten"
 MAX_DECODED_PIXELS = 4096 * 4096  # the largest canvas of iOS, and four times what any encoder looks at
+_TURNS = dict(  # by EXIF's orientation
+    enumerate(
+        ("FLIP_LEFT_RIGHT", "ROTATE_180", "FLIP_TOP_BOTTOM", "TRANSPOSE", "ROTATE_270", "TRANSVERSE", "ROTATE_90"), 2
+    )
+)
 
 
 @dataclass(frozen=True)
@@ -27,20 +36,34 @@ class Picture:
 async def decode_picture(data: bytes) -> Picture:
     """Of an animation, the first frame. Colour profiles are ignored, as they are when models are trained."""
     kind = checked_format(data)
-    return await (_decode_in_browser(data, kind) if IN_PAGE else off_loop(_decode_with_pillow, data, kind))
+    if sys.platform == "emscripten":
+        return await _decode_in_browser(data, kind)
+    return await off_loop(_decode_with_pillow, data, kind)
 
 
 def _reduction(height: int, width: int) -> int:
     return math.ceil(math.sqrt(height * width / MAX_DECODED_PIXELS))
 
 
+def _upright(image: "Image.Image") -> "Image.Image":
+    """Pillow's own `exif_transpose` also rewrites the other tags, and fails on any that a camera got wrong."""
+    from PIL import ExifTags, Image
+
+    try:
+        turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except (SyntaxError, struct.error):
+        return image
+    return image.transpose(Image.Transpose[turn]) if turn else image
+
+
 def _decode_with_pillow(data: bytes, kind: str) -> Picture:
-    from PIL import Image, ImageOps
+    from PIL import Image
 
     try:
         image: Image.Image = Image.open(io.BytesIO(data), formats=[kind.upper()])
         check_size(*image.size)  # a GIF's first frame can be larger than its header says
-        ImageOps.exif_transpose(image, in_place=True)
+        image.load()
+        image = _upright(image)
         if image.mode.startswith("I"):  # converting would clip 16 bits of grey, not scale them
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
         if image.has_transparency_data:
