@@ -37,15 +37,19 @@ def cases(models, drivers):
         yield case("turns", model, driver, OURS, driver, turns, model)
 
 
+def prose_of(tokens, text, tokenizer):
+    """The start of a text, with about this many tokens."""
+    return next(
+        text[:size]
+        for size in range(tokens, len(text), 100)
+        if len(tokenizer.encode(text[:size], special=False)) >= tokens
+    )
+
+
 async def turns(model):
     """The first turn is timed once, since it takes so long, and each follow-up is a second turn."""
     file = await model.open()
-    tokenizer = load_tokenizer(file.metadata, file.name)
-    text = next(
-        PROSE[:size]
-        for size in range(CHAT_TOKENS, len(PROSE), 100)
-        if len(tokenizer.encode(PROSE[:size], special=False)) >= CHAT_TOKENS - 50
-    )
+    text = prose_of(CHAT_TOKENS - 50, PROSE, load_tokenizer(file.metadata, file.name))
     async with await shaderlm.load(file, device="gpu") as engine:
         await engine.complete(PROSE[-700:], max_tokens=2)  # warms up, and shares no prefix with the chat
         messages = [{"role": "user", "content": f"{text}\n\nSum that up."}]

@@ -1,0 +1,82 @@
+"""Each family, and each source of drafts, on the browser's device."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from shaderlm.engine.requests import GenerationRequest, Sampling
+from shaderlm.weights.resolve import open_model
+from tests.engine.helpers import Reply, start
+from tests.support import logits
+from tests.support.random_configs import CONTEXT
+from tests.support.random_gguf import random_gguf, recording
+from tests.support.random_models import log_softmax
+
+FAMILIES = ["qwen3moe", "qwen35moe", "gemma3", "gemma4", "gpt_oss_mxfp4", "minimax_m2", "phi3", "smollm3", "mistral3"]
+STEP = 2  # every step has one size, since each size compiles kernels of its own
+
+SET_UP = """
+from logits import all_logits
+from shaderlm.engine.generator import start_generator
+from shaderlm.engine.options import EngineOptions
+from shaderlm.engine.requests import GenerationRequest, Sampling, Token
+from shaderlm.page.sources import fetch_blob
+from shaderlm.weights.gguf_reader import open_gguf
+
+async def model_at(url):
+    return url and await open_gguf([await fetch_blob(url)])
+
+async def greedy(generator, prompt, count, bias):
+    request = GenerationRequest(prompt, count, Sampling(temperature=0, logit_bias=dict(bias)))
+    return [event.id async for event in generator.generate(request) if isinstance(event, Token)]
+"""
+DRAFTING = """
+import asyncio
+options = EngineOptions("gpu", draft_tokens=1, prefill_step_size=2)
+generator = await start_generator(await model_at(url), options, draft=await model_at(draft))
+replies = await asyncio.gather(*(greedy(generator, prompt, count, bias) for prompt in prompts))
+stats = generator.stats()
+await generator.close()
+generator.device.kind, replies, stats.accepted_tokens
+"""
+
+
+@pytest.fixture(scope="module")
+def page(in_chromium):
+    in_chromium.run(SET_UP, files={"/home/pyodide/logits.py": Path(logits.__file__)})
+    return in_chromium
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+async def test_logprobs_are_those_of_transformers(page, family):
+    recorded = recording(family)
+    steps = len(recorded["tokens"]) // STEP
+    found = page.run(
+        "await all_logits(await model_at(url), tokens, 'gpu', chunks, ctx_size=context)",
+        url=page.serve(await random_gguf(family)),
+        tokens=recorded["tokens"].tolist()[: steps * STEP],
+        chunks=[STEP] * steps,
+        context=CONTEXT,
+    )
+    np.testing.assert_allclose(
+        log_softmax(found)[:, recorded["columns"]], recorded["transformers"][: len(found)], atol=0.02
+    )
+
+
+@pytest.mark.parametrize(
+    ("family", "source", "batch"), [("qwen3", "model", 1), ("gemma3", "lookup", 2), ("qwen35", "head", 1)]
+)
+async def test_drafts_leave_greedy_replies_unchanged(page, family, source, batch):
+    path, count = await random_gguf(family), 20
+    bias = [] if source == "model" else [(token, 30.0) for token in (40, 41, 42)]  # so that guesses are often right
+    prompts = [recording(family)["tokens"].tolist()[: 6 + 4 * index] for index in range(batch)]
+    async with start(await open_model(path), "cpu", draft_tokens=0) as plain:
+        sampling = Sampling(temperature=0, logit_bias=dict(bias))
+        expected = [(await Reply(plain, GenerationRequest(prompt, count, sampling))).tokens for prompt in prompts]
+    draft = page.serve(await random_gguf(family, "q4_0")) if source == "model" else None
+    device, replies, accepted = page.run(
+        DRAFTING, url=page.serve(path), draft=draft, prompts=prompts, count=count, bias=bias
+    )
+    assert (device, replies) == ("webgpu", expected)
+    assert accepted > 0
