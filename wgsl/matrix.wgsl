@@ -72,8 +72,6 @@ fn {{ m.name }}_quad(unit: Quants, j: u32) -> vec4f {
 }
 {% else %}
 fn {{ m.name }}_unit(row: u32, unit: u32) -> u32 { return (row * {{ m.units }}u + unit) * 8u; }
-fn {{ m.name }}_raw(unit: u32, j: u32) -> vec4f { return {{ m.name }}_quad(unit, j); }
-fn {{ m.name }}_scaled(unit: u32, run: u32, product: f32, ones: f32) -> f32 { return product; }
 
 fn {{ m.name }}_quad(unit: u32, j: u32) -> vec4f {
 {{ format.quad(m) }}

@@ -6,6 +6,8 @@
 {% set sharers = shape.lanes * shape.slices %}
 {% set writers = shape.slices if shape.subgroups else sharers %}
 {% set threads = sharers * shape.teams %}
+{# Zero, but no compiler can tell. lavapipe unrolls short loops, and then takes five times as long over a kernel. #}
+{% set unknown = " + (grid.z >> 31u)" if sharers == 1 else "" %}
 {% set most = namespace(sums=0) %}
 {% for product in products %}
   {% set most.sums = [most.sums, 2 * product.pairs * product.matrices | length + 1] | max %}
@@ -68,13 +70,13 @@ fn dot_digits(quants: vec4u, digits: Digits) -> f32 {
 {% macro accumulate(m, first_sum, rows, squares) %}
 {% import "formats/" ~ m.format ~ ".wgsl" as format %}
 {% set packed = shape.dot4 and format.unit is defined %}
-    for (var unit = sharer; unit < {{ m.units }}u; unit += {{ sharers }}u) {
+    for (var unit = sharer; unit < {{ m.units }}u{{ unknown }}; unit += {{ sharers }}u) {
       let runs = {{ m.name }}_runs(unit);
   {% for r in rows %}
       let u{{ r }} = {{ m.name }}_unit(rows{{ r // 2 }}[{{ r % 2 }}], unit);
   {% endfor %}
-  {% if shape.tokens == 1 or packed %}
-    {# It is cheaper to scale each run's sum than each weight. #}
+  {% if packed or (shape.tokens == 1 and format.unit is defined) %}
+    {# It is cheaper to scale each run's sum than each weight. Floats have no scale, and a loop compiles far sooner. #}
     {% for run in range(2) %}
       {
       {% for j in range(4) %}{{ read_inputs("%du" % (4 * run + j), "_%d" % j, squares) }}{% endfor %}
@@ -96,7 +98,7 @@ fn dot_digits(quants: vec4u, digits: Digits) -> f32 {
       }
     {% endfor %}
   {% else %}
-      for (var j = 0u; j < 8u; j++) {
+      for (var j = 0u; j < 8u{{ unknown }}; j++) {
 {{ read_inputs("j", "", squares) }}
     {% for r in rows %}
         let w{{ r }} = {{ m.name }}_quad(u{{ r }}, j);
