@@ -301,7 +301,9 @@ def test(*arguments: str) -> None:
     install_project("dev")
     env = prepare_test_machine()
     web()
-    call(VENV_BIN / "python", "-m", "pytest", *arguments, env=env)
+    runs_all = all(argument.startswith("-") for argument in arguments)
+    side_by_side = ("--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile") if runs_all else ()
+    call(VENV_BIN / "python", "-m", "pytest", *side_by_side, *arguments, env=env)
 
 
 def lint() -> None:

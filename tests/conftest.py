@@ -5,6 +5,11 @@ import pytest
 
 pytest_plugins = ["tests.support.browser"]
 
+# Most of the tests' time goes into compiling kernels that then run briefly. Without LLVM's optimiser, Mesa's software
+# adapter compiles three times as fast and runs half as fast.
+os.environ.setdefault("GALLIVM_PERF", "nopt")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin, and tests run side by side
+
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 

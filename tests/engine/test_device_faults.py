@@ -7,7 +7,8 @@ import numpy as np
 import psutil
 import pytest
 
-from shaderlm.backends.webgpu import device as devices
+from shaderlm.backends.webgpu import events
+from shaderlm.backends.webgpu.device import Dispatch
 from shaderlm.backends.webgpu.native.device import NativeDevice
 from shaderlm.backends.webgpu.native.process import GpuProcess
 from shaderlm.engine import generator as generators
@@ -36,9 +37,9 @@ async def assert_recovered(generator, file, restarts):
 
 async def test_loss_in_prefill_and_in_decode_and_while_idle(tiny, monkeypatch):
     async with start(tiny, "gpu", prefill_step_size=1, draft_tokens=0) as generator:
-        for restarts, (prompt, events) in enumerate([(900, 3), (1, 5)], 1):
+        for restarts, (prompt, heard) in enumerate([(900, 3), (1, 5)], 1):
             reply, queued = (Reply(generator, asking(new_prompt(prompt), 900)) for _ in range(2))
-            await reply.until(lambda _, reply=reply, events=events: len(reply.events) == events)
+            await reply.until(lambda _, reply=reply, heard=heard: len(reply.events) == heard)
             assert isinstance(reply.events[-1], Prefill) == (prompt > 1)
             process_of(generator).kill()
             for each in (reply, queued):
@@ -57,7 +58,7 @@ async def test_a_hung_device_is_ended_and_replaced(tiny, monkeypatch):
         await reply.until(lambda _: len(reply.tokens) == 2)
         hung = process_of(generator)
         with monkeypatch.context() as impatient:
-            impatient.setattr(devices, "TIME_LIMIT_SECONDS", 0.3)
+            impatient.setattr(events, "TIME_LIMIT_SECONDS", 1)
             hung.suspend()
             with pytest.raises(DeviceError, match="did not answer"):
                 await reply
@@ -81,7 +82,7 @@ async def test_an_error_on_which_wgpu_aborts_names_its_cause_and_spares_the_engi
     device = await open_device()
     buffer = await device.allocate(16)
     source = "@group(0) @binding(0) var<storage, read_write> x: u32; @compute @workgroup_size(1) fn main() { x = 1; }"
-    recording = device.record([devices.Dispatch(await device.compile(source, ("write",)), (buffer,), (1, 1, 1))])
+    recording = device.record([Dispatch(await device.compile(source, ("write",)), (buffer,), (1, 1, 1))])
     device.free(buffer)
     with pytest.raises(DeviceError, match="has been destroyed"):
         await device.submit([recording]).wait()

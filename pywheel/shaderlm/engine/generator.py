@@ -176,7 +176,7 @@ class Generator:
     async def _draft(self, backend: Backend, steps: list[Step]) -> None:
         speculator, started = self._scheduler.speculator, time.perf_counter()
         submitted = [await backend.submit(step) for step in steps]
-        speculator.take_drafts(await asyncio.gather(*filter(None, submitted)))
+        speculator.take_drafts([await results for results in filter(None, submitted)])
         speculator.drafter_costs.observe(len(steps[0].segments), self._seconds_since(started) / len(steps))
 
     async def _complete(
@@ -187,9 +187,9 @@ class Generator:
         started: float,
     ) -> None:
         """Runs beside the loop, so that submitting a long step does not hold back the tokens of the one before."""
-        drawn = None if results is None else await results
         for work in filter(None, earlier):
             await work
+        drawn = None if results is None else await results
         seconds = self._seconds_since(started)
         if plan.only_decodes and drawn is not None:
             self._scheduler.speculator.costs.observe(plan.step.token_count, seconds)

@@ -5,7 +5,6 @@ import math
 import secrets
 import struct
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -80,8 +79,8 @@ class Sampler:
         for token in (*draft, None):
             mask = constraint.allowed() if constraint else None
             adjustments = self._adjustments(counts, pending_cells) if self._penalized or counts else None
-            plain = self._plain_draw(next(cells), len(pending_cells) + len(draws))
-            draws.append(replace(plain, adjustments=adjustments, mask=mask, top_logprobs=self._request.top_logprobs))
+            ahead = len(pending_cells) + len(draws)
+            draws.append(self._draw(next(cells), ahead, adjustments, mask, self._request.top_logprobs))
             if token is None or token in self._request.end_tokens or not _allows(mask, token):
                 break
             self._advance(token, counts, constraint)
@@ -91,13 +90,21 @@ class Sampler:
         """For a drafter, after the tokens in these cells. It shares the model's noise, and so agrees more often."""
         adjusts = (self._penalized or self._counts) and max(self._counts, default=0) < vocab
         adjustments = self._adjustments(self._counts, draft_cells[-MAX_STEPS_IN_FLIGHT:]) if adjusts else None
-        return replace(self._plain_draw(cell, len(draft_cells)), adjustments=adjustments)
+        return self._draw(cell, len(draft_cells), adjustments, None, None)
 
-    def _plain_draw(self, cell: int, ahead: int) -> Draw:
+    def _draw(
+        self,
+        cell: int,
+        ahead: int,
+        adjustments: Adjustments | None,
+        mask: NDArray[np.uint32] | None,
+        top_logprobs: int | None,
+    ) -> Draw:
         settings = self._settings
         temperature = settings.temperature if settings.temperature >= GREEDY_BELOW else 0.0
         key = self._noise_key(self._generated + ahead) if temperature else (0, 0)
-        return Draw(cell, temperature, min(settings.top_k, 2**31 - 1), settings.top_p, settings.min_p, key)
+        cuts = min(settings.top_k, 2**31 - 1), settings.top_p, settings.min_p
+        return Draw(cell, temperature, *cuts, key, adjustments, mask, top_logprobs)
 
     def accept(self, token: int) -> None:
         self._generated += 1

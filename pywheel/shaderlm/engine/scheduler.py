@@ -2,7 +2,7 @@
 
 import itertools
 from collections import deque
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -206,9 +206,9 @@ class Scheduler:
             draws = sequence.sampler.draws(self._cells, sequence.pending_cells, draft)
             sequence.caught_up = True
         draft = draft[: max(len(draws) - 1, 0)]
-        segment = sequence.segment(sequence.next_tokens(count) + draft, sequence.scheduled)
+        tokens = sequence.next_tokens(count) + draft
         plan.sequences.append(sequence)
-        plan.segments.append(replace(segment, outputs=len(draws), tentative=len(draft)))
+        plan.segments.append(sequence.segment(tokens, sequence.scheduled, outputs=len(draws), tentative=len(draft)))
         plan.draws += draws
         sequence.pending_cells += [draw.cell for draw in draws[:1]]
         sequence.scheduled += count

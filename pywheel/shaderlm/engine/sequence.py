@@ -107,7 +107,7 @@ class Sequence:
         later = (media for media in self.request.media if media.start + media.length > position)
         return next((media for media in later if not media.causal), None)
 
-    def segment(self, tokens: Items[int], start: int) -> Segment:
+    def segment(self, tokens: Items[int], start: int, *, outputs: int = 0, tentative: int = 0) -> Segment:
         """For a step that is certain to run."""
         end, state = start + len(tokens), self.state
         if state is not None:
@@ -122,8 +122,9 @@ class Sequence:
             tokens,
             start,
             [page.index for page in self.table[: pages_for(end)]],
-            outputs=0,
+            outputs,
             state=state.index if state else 0,
+            tentative=tentative,
             positions=None if self.positions is None else _continued(self.positions, start, end),
             causal=whole is None or start < whole.start,
             rows=rows,

@@ -106,8 +106,8 @@ class Speculator:
         for sequence in sequences:
             tokens = [*sequence.tokens[sequence.scheduled :], *map(token_in_cell, drawn[sequence])]
             skipped = 0 if self.drafter.graph.is_recurrent else len(tokens) - 1
-            segment = sequence.segment(tokens[skipped:], sequence.scheduled + skipped)
-            segments.append(replace(segment, outputs=1, tentative=len(segment.tokens)))
+            rest = tokens[skipped:]
+            segments.append(sequence.segment(rest, sequence.scheduled + skipped, outputs=1, tentative=len(rest)))
             draws.append(sequence.sampler.drafting_draw(next(cells), drawn[sequence], self.drafter.vocab))
             drawn[sequence].append(draws[-1].cell)
         return Step(segments, draws, self.drafter.graph)

@@ -1,17 +1,18 @@
 """Runs steps by replaying recorded programs."""
 
-import asyncio
 import math
 import time
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import replace
+from collections.abc import Awaitable, Callable, Generator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shaderlm.backends.backend import DeviceInfo, never
 from shaderlm.backends.webgpu.attention import splits_for
-from shaderlm.backends.webgpu.device import Buffer, Copy, Device, Event
+from shaderlm.backends.webgpu.device import Buffer, Copy, Device
+from shaderlm.backends.webgpu.events import Event
 from shaderlm.backends.webgpu.pace import Pace
 from shaderlm.backends.webgpu.programs import Body, Head, Program, ProgramKey, Programs, Sampler
 from shaderlm.backends.webgpu.shapes import Shapes
@@ -26,6 +27,16 @@ from shaderlm.graph.step import Drawn, Step
 
 def bucket(count: int) -> int:
     return 1 << (count - 1).bit_length()
+
+
+@dataclass(frozen=True)
+class _WhenAwaited:
+    """Unlike a task it costs no turn of the event loop, and unlike a coroutine it may go unawaited."""
+
+    start: Callable[[], Awaitable[list[Drawn]]]
+
+    def __await__(self) -> Generator[Any, None, list[Drawn]]:
+        return self.start().__await__()
 
 
 class WebGpuBackend:
@@ -115,7 +126,7 @@ class WebGpuBackend:
         scores = None
         if self._last_graph.scores_keys:
             scores = self.gpu.submit(read=self.programs.buffer("importance"), size=4 * (step.segments[0].start + 1))
-        return asyncio.ensure_future(self._results(step, event, scores, started))
+        return _WhenAwaited(lambda: self._results(step, event, scores, started))
 
     async def read_outputs(self, rows: int) -> NDArray[np.float32]:
         return await self._read(self.programs.buffer("outputs"), rows, self._last_graph.output.width)

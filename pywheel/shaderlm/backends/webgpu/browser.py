@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from shaderlm.backends.webgpu.device import (
     Pipeline,
     Recording,
 )
+from shaderlm.backends.webgpu.events import Event
 from shaderlm.errors import DeviceError, OutOfMemoryError
 
 
@@ -30,8 +31,12 @@ async def _result(promise: Awaitable[Any]) -> Any:
     try:
         return await promise
     except JsException as error:
-        kind = OutOfMemoryError if error.name == "OutOfMemoryError" else DeviceError
-        raise kind(f"The GPU failed: {' '.join(error.message.split())}") from None
+        raise _device_error(error) from None
+
+
+def _device_error(error: Any) -> DeviceError:
+    kind = OutOfMemoryError if error.name == "OutOfMemoryError" else DeviceError
+    return kind(f"The GPU failed: {' '.join(error.message.split())}")
 
 
 class BrowserDevice(Device):
@@ -43,8 +48,13 @@ class BrowserDevice(Device):
         super().__init__(report)
         self._device = device
 
+    def _watched(self, promise: Any, take: Callable[[Any], Any] = lambda value: value) -> Event[Any]:
+        event: Event[Any] = Event(self._watchdog)
+        promise.then(lambda value: event.settle(take(value)), lambda error: event.settle(_device_error(error)))
+        return event
+
     async def _allocate(self, size: int) -> Any:
-        return await _result(self._device.allocate(size))
+        return await self._watched(self._device.allocate(size)).wait()
 
     def _free(self, buffer: Buffer) -> None:
         self._device.free(buffer.handle)
@@ -54,19 +64,16 @@ class BrowserDevice(Device):
 
     async def _compile(self, source: str, access: tuple[Access, ...]) -> Pipeline:
         types = to_js([BINDING_TYPES[kind] for kind in access])
-        return Pipeline(await _result(self._device.compile(source, types)), access)
+        return Pipeline(await self._watched(self._device.compile(source, types)).wait(), access)
 
     def _record(self, dispatches: Sequence[Dispatch]) -> Any:
         return self._device.record(json.dumps([item.described() for item in dispatches]))
 
-    def _submit(self, recordings: Sequence[Recording], read: Buffer | None, size: int) -> Awaitable[bytes]:
+    def _submit(self, recordings: Sequence[Recording], read: Buffer | None, size: int) -> Event[bytes]:
         started = time.perf_counter()
         promise = self._device.submit(read.handle if read else None, size, *(item.handle for item in recordings))
         self.counters.encode_seconds += time.perf_counter() - started
-        return self._collect(promise)
-
-    async def _collect(self, promise: Awaitable[Any]) -> bytes:
-        return bytes((await _result(promise)).to_bytes())
+        return self._watched(promise, lambda data: data.to_bytes())
 
     def copy(self, copies: Sequence[Copy]) -> None:
         self._device.copy(json.dumps([copy.described() for copy in copies]))

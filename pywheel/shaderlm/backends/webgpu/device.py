@@ -2,16 +2,16 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, Literal, Protocol, TypeVar
+from typing import Any, Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from shaderlm.backends.webgpu.events import Event, Watchdog
 from shaderlm.errors import DeviceError
 
-T = TypeVar("T")
 Access = Literal["uniform", "read", "write"]
 BINDING_TYPES: dict[Access, str] = {"uniform": "uniform", "read": "read-only-storage", "write": "storage"}
 Feature = Literal["f16", "subgroups", "dot4", "timestamps"]
@@ -25,7 +25,6 @@ MAX_WORKGROUPS = 65535
 OFFSET_ALIGNMENT = 256
 
 MAX_BINDING_BYTES = (2 << 30) - 256  # keeps byte offsets inside 31 bits
-TIME_LIMIT_SECONDS = 120.0  # submits take about a second, but a first one may also compile its kernels
 
 
 @dataclass(frozen=True)
@@ -102,26 +101,6 @@ class Counters:
     memory_bytes: int = 0
 
 
-class Event(Generic[T]):
-    """A point in the queue, and what was read back there."""
-
-    def __init__(self, done: Awaitable[T], on_overdue: Callable[[], None]) -> None:
-        self._done = asyncio.ensure_future(done)
-        self._done.add_done_callback(lambda future: future.cancelled() or future.exception())  # may go unawaited
-        self._on_overdue = on_overdue
-
-    async def wait(self, time_limit: float | None = None) -> T:
-        """After the time limit raises a DeviceError, and can be called again."""
-        limit = TIME_LIMIT_SECONDS if time_limit is None else time_limit
-        if not self._done.done():
-            await asyncio.wait([self._done], timeout=limit)
-        if not self._done.done():
-            if limit >= TIME_LIMIT_SECONDS:
-                self._on_overdue()
-            raise DeviceError(f"The GPU did not answer within {limit:g} seconds.")
-        return self._done.result()
-
-
 def round_up(size: int, multiple: int) -> int:
     return -(-size // multiple) * multiple
 
@@ -134,7 +113,7 @@ class Device(ABC):
     def __init__(self, report: AdapterReport) -> None:
         self.report = report
         self.counters = Counters()
-        self.stalled = False  # it has once failed to answer in time
+        self._watchdog = Watchdog()
         self._pipelines: dict[str, asyncio.Future[Pipeline]] = {}
 
     async def allocate(self, size: int) -> Buffer:
@@ -142,7 +121,7 @@ class Device(ABC):
         size = round_up(max(size, 1), 16)
         if size > self.report.binding_bytes:
             raise DeviceError(f"A buffer of {size} bytes is above this device's limit of {self.report.binding_bytes}.")
-        buffer = Buffer(await Event(self._allocate(size), self._note_stall).wait(), size)
+        buffer = Buffer(await self._allocate(size), size)
         self.counters.buffers += 1
         self.counters.memory_bytes += size
         return buffer
@@ -176,13 +155,10 @@ class Device(ABC):
         self.counters.submits += 1
         self.counters.dispatches += sum(recording.length for recording in recordings)
         self.counters.bytes_read += size
-        return Event(self._submit(recordings, read if size else None, size), self._note_stall)
+        return self._submit(recordings, read if size else None, size)
 
     async def synchronize(self, time_limit: float | None = None) -> None:
         await self.submit().wait(time_limit)
-
-    def _note_stall(self) -> None:
-        self.stalled = True
 
     @abstractmethod
     def copy(self, copies: Sequence[Copy]) -> None: ...
@@ -217,7 +193,7 @@ class Device(ABC):
     def _record(self, dispatches: Sequence[Dispatch]) -> Any: ...
 
     @abstractmethod
-    def _submit(self, recordings: Sequence[Recording], read: Buffer | None, size: int) -> Awaitable[bytes]: ...
+    def _submit(self, recordings: Sequence[Recording], read: Buffer | None, size: int) -> Event[bytes]: ...
 
 
 class Adapter(Protocol):

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from shaderlm.backends.webgpu.device import Buffer, Device, Event
+from shaderlm.backends.webgpu.device import Buffer, Device
+from shaderlm.backends.webgpu.events import Event
 from shaderlm.errors import DeviceError
 from shaderlm.graph.builder import Graph
 from shaderlm.graph.rotary import Rotary, RotaryAngles, load_angles

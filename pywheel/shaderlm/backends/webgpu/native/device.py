@@ -1,11 +1,10 @@
 """The engine's side of a native device, and the adapters that offer one."""
 
-import asyncio
 import contextlib
 import os
 import pickle
 import weakref
-from collections.abc import Awaitable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,11 +23,11 @@ from shaderlm.backends.webgpu.device import (
     Copy,
     Device,
     Dispatch,
-    Event,
     Feature,
     Pipeline,
     Recording,
 )
+from shaderlm.backends.webgpu.events import Event, Watchdog
 from shaderlm.backends.webgpu.native.process import GpuProcess
 from shaderlm.errors import DeviceError
 from shaderlm.home import data_home
@@ -57,14 +56,21 @@ class NativeDevice(Device):
         if self.process is not None:
             self.process.tell(self._number, method, *arguments)
 
-    def _ask(self, method: str, *arguments: object) -> "asyncio.Future[Any]":
+    def _ask(self, method: str, *arguments: object, take: Callable[[Any], Any] = lambda answer: answer) -> Event[Any]:
+        event: Event[Any] = Event(self._watchdog)
+
+        def hear(answer: object) -> None:
+            event.settle(answer if isinstance(answer, DeviceError) else take(answer))
+
         if self.process is None:
-            raise DeviceError("The device was closed.")
-        return asyncio.wrap_future(self.process.ask(self._number, method, *arguments))
+            hear(DeviceError("The device was closed."))
+        else:
+            self.process.ask(hear, self._number, method, *arguments)
+        return event
 
     async def _create(self, method: str, *arguments: object) -> int:
         number = next(self._numbers)
-        await self._ask(method, number, *arguments)
+        await self._ask(method, number, *arguments).wait()
         return number
 
     async def _allocate(self, size: int) -> Any:
@@ -85,12 +91,12 @@ class NativeDevice(Device):
         weakref.finalize(recorded, self._tell, "forget", recorded.number)
         return recorded
 
-    def _submit(self, recordings: Sequence[Recording], read: Buffer | None, size: int) -> Awaitable[bytes]:
+    def _submit(self, recordings: Sequence[Recording], read: Buffer | None, size: int) -> Event[bytes]:
         numbers = [recording.handle.number for recording in recordings]
-        return self._collect(self._ask("submit", numbers, read and read.handle, size))
+        return self._ask("submit", numbers, read and read.handle, size, take=self._take_submitted)
 
-    async def _collect(self, answer: Awaitable[tuple[bytes, float, float, int]]) -> bytes:
-        data, encoding, uploading, created = await answer
+    def _take_submitted(self, answer: tuple[bytes, float, float, int]) -> bytes:
+        data, encoding, uploading, created = answer
         self.counters.encode_seconds += encoding
         self.counters.background_seconds += encoding + uploading
         self.counters.buffers += created
@@ -100,7 +106,7 @@ class NativeDevice(Device):
         self._tell("copy", [copy.described() for copy in copies])
 
     async def time_each(self, recording: Recording) -> list[float]:
-        return list(await self._ask("time_each", recording.handle.number))
+        return list(await self._ask("time_each", recording.handle.number).wait())
 
     async def read_note(self, name: str) -> str | None:
         try:
@@ -118,7 +124,7 @@ class NativeDevice(Device):
 
     def close(self) -> None:
         process, self.process = self.process, None
-        if process is not None and self.stalled:
+        if process is not None and self._watchdog.has_fired:
             process.kill()
         elif process is not None:
             process.tell(None, "close", self._number)
@@ -156,7 +162,14 @@ def _place(order: list[str], name: str) -> int:
 
 
 async def _answer(process: GpuProcess, method: str, *arguments: object) -> Any:
-    return await Event(asyncio.wrap_future(process.ask(None, method, *arguments)), process.kill).wait()
+    watchdog = Watchdog()
+    event: Event[Any] = Event(watchdog)
+    process.ask(event.settle, None, method, *arguments)
+    try:
+        return await event.wait()
+    finally:
+        if watchdog.has_fired:
+            process.kill()
 
 
 async def native_adapters() -> list[Adapter]:

@@ -1,5 +1,6 @@
 """Starts the GPU's process, and exchanges messages with it."""
 
+import asyncio
 import contextlib
 import itertools
 import os
@@ -10,7 +11,7 @@ import sys
 import tempfile
 import threading
 import weakref
-from concurrent.futures import Future
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,8 @@ from shaderlm.errors import DeviceError
 BUNDLE_FLAG = "--gpu-process"  # a frozen program has no Python to start, so it starts itself
 PIPE_BYTES = 1 << 20
 LAST_WORDS = 300  # characters of a dead process's output that go into the error
+
+Listener = Callable[[Any], None]  # hears an answer or a DeviceError
 
 
 def _command() -> list[str]:
@@ -40,7 +43,7 @@ class _Link:
     def __init__(self) -> None:
         self.failure: DeviceError | None = None
         self.outbox: queue.SimpleQueue[object] = queue.SimpleQueue()
-        self._asked: dict[int, Future[Any]] = {}
+        self._asked: dict[int, Listener] = {}
         self._lock = threading.Lock()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - closed when the process has ended
         pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": self._log}
@@ -54,24 +57,21 @@ class _Link:
         for work in (self._send, self._receive):
             threading.Thread(target=work, name="shaderlm-gpu", daemon=True).start()
 
-    def ask(self, number: int, *message: object) -> Future[Any]:
-        answer: Future[Any] = Future()
-        answer.set_running_or_notify_cancel()  # work that is queued cannot be taken back
+    def ask(self, listener: Listener, number: int, *message: object) -> None:
         with self._lock:
             if self.failure is None:
-                self._asked[number] = answer
+                self._asked[number] = listener
                 self.outbox.put((number, *message))
-            else:
-                answer.set_exception(self.failure)
-        return answer
+                return
+        listener(self.failure)
 
     def fail(self, failure: DeviceError) -> None:
         with self._lock:
             self.failure = self.failure or failure
             asked, self._asked = self._asked, {}
         self.outbox.put(None)
-        for answer in asked.values():
-            answer.set_exception(self.failure)
+        for listener in asked.values():
+            listener(self.failure)
 
     def _widen_pipe(self) -> None:
         if sys.platform == "linux" and self.child.stdin:
@@ -94,9 +94,9 @@ class _Link:
             while True:
                 number, outcome = pickle.load(pipe)
                 with self._lock:
-                    answer = self._asked.pop(number, None)
-                if answer is not None:
-                    (answer.set_exception if isinstance(outcome, Exception) else answer.set_result)(outcome)
+                    listener = self._asked.pop(number, None)
+                if listener is not None:
+                    listener(outcome)
         self.child.kill()
         status = self.child.wait()
         with self._log as log:
@@ -136,8 +136,15 @@ class GpuProcess:
     def tell(self, device: int | None, method: str, *arguments: object) -> None:
         self._link.outbox.put((None, device, method, arguments))
 
-    def ask(self, device: int | None, method: str, *arguments: object) -> Future[Any]:
-        return self._link.ask(next(self.numbers), device, method, arguments)
+    def ask(self, listener: Listener, device: int | None, method: str, *arguments: object) -> None:
+        """The listener is called in the running event loop."""
+        loop = asyncio.get_running_loop()
+
+        def relay(outcome: object) -> None:
+            with contextlib.suppress(RuntimeError):  # the loop has ended, and nobody waits
+                loop.call_soon_threadsafe(listener, outcome)
+
+        self._link.ask(relay, next(self.numbers), device, method, arguments)
 
     def kill(self) -> None:
         self._link.fail(DeviceError("The GPU device was lost: it had stopped answering, and was reset."))
