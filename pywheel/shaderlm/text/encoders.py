@@ -45,6 +45,10 @@ class Encoder(ABC):
             if kind in (CONTROL, UNKNOWN):
                 self._ids.pop(text, None)  # no merge of plain text may arrive at one
 
+    def first_and_last(self) -> tuple[int | None, int | None]:
+        """BOS and EOS."""
+        return self._vocabulary.named_token("bos", self.bos), self._vocabulary.named_token("eos", self.eos)
+
     def encode(self, text: str) -> list[int]:
         tokens: list[int] = []
         known = self._words
@@ -151,7 +155,8 @@ class SentencePiece(_CharacterLevel):
         for control in ranks.keys() - self._ids.keys():
             del ranks[control]
         self._merger = Merger(ranks, "")
-        self.adds_space = bool(vocabulary.setting("add_space_prefix", True))
+        is_gemmas = "<start_of_turn>" in vocabulary.ids  # it adds no space, and not every file says so
+        self.adds_space = bool(vocabulary.setting("add_space_prefix", not is_gemmas))
 
     def _split(self, text: str) -> list[str]:
         return super()._split(" " + text if self.adds_space else text)

@@ -25,8 +25,7 @@ class Tokenizer:
     def __init__(self, vocabulary: Vocabulary, encoder: Encoder, model_name: str) -> None:
         self._texts, self._kinds, self._encoder = vocabulary.texts, vocabulary.kinds, encoder
         self.size = len(self._texts)
-        self.bos = vocabulary.named_token("bos", encoder.bos)
-        self.eos = vocabulary.named_token("eos", encoder.eos)
+        self.bos, self.eos = encoder.first_and_last()
         self.end_tokens = vocabulary.end_tokens(self.eos)
         # Early Gemma 4 files say false by mistake, and the model fails without it.
         wants_bos = vocabulary.setting("add_bos_token", encoder.adds_bos) or isinstance(encoder, Gemma4 | WordPiece)

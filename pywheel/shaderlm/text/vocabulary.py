@@ -20,6 +20,8 @@ _END_NAMES_IF_CONTROL = (
     *("</s>", "<|fim_pad|>", "<fim-pad>", "<fim_pad>", "<|fim_repo|>", "<|repo_name|>", "<fim-repo>"),
     *("<reponame>", "<|file_sep|>"),
 )
+# Some Gemma 3 files call these ordinary tokens, and a prompt would then spell them in pieces.
+_MARKER_NAMES = ("<start_of_turn>", "<start_of_image>", "<end_of_image>")
 
 
 class Vocabulary:
@@ -31,7 +33,7 @@ class Vocabulary:
             raise ModelError(f"{file_name}: the file has no vocabulary (tokenizer.ggml.tokens)")
         self.kinds: list[int] = self.per_token("token_type", (int,), NORMAL)
         self.ids = dict(zip(self.texts, range(len(self.texts)), strict=True))
-        for name in _END_NAMES:
+        for name in _END_NAMES + _MARKER_NAMES:
             if name in self.ids:
                 self.kinds[self.ids[name]] = CONTROL
 

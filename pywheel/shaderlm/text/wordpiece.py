@@ -62,6 +62,11 @@ class WordPiece(Encoder):
         strip_accents = vocabulary.setting("normalizer.strip_accents", lowercase)
         self._normalized = _Normalized(lowercase=lowercase, strip_accents=strip_accents)
 
+    def first_and_last(self) -> tuple[int | None, int | None]:
+        """By name, since converters copy ids from config.json that the model's own tokenizer never uses."""
+        first, last = super().first_and_last()
+        return self._vocabulary.ids.get("[CLS]", first), self._vocabulary.ids.get("[SEP]", last)
+
     def _split(self, text: str) -> list[str]:
         return text.translate(self._normalized).split()
 
