@@ -1,12 +1,9 @@
 """The layers that encoders share, over the tensor names of an mmproj file."""
 
-from dataclasses import replace
-
 from shaderlm.graph.builder import Graph, GraphBuilder
 from shaderlm.graph.caches import KeyValueCache
 from shaderlm.graph.ops import Node
 from shaderlm.models.checkpoint import Checkpoint
-from shaderlm.weights.views import rows_of
 
 
 class Tower:
@@ -35,17 +32,6 @@ class Tower:
         weight = self.checkpoint.tensor(f"{name}.weight", width, x.width)
         product = self.graph.linear(self._bounded(x, f"{name}.input"), weight)
         return self.biased(self._bounded(product, f"{name}.output"), name)
-
-    def split_linear(self, x: Node, name: str, parts: int) -> list[Node]:
-        """A matrix and a bias that hold those of several square ones."""
-        weight = self.checkpoint.tensor(f"{name}.weight", parts * x.width, x.width)
-        bias = self.checkpoint.tensor(f"{name}.bias", weight.rows)
-        size, results = bias.row_bytes // parts, []
-        for part in range(parts):
-            product = self.graph.linear(x, rows_of(weight, part * x.width, x.width, weight.rows))
-            own = replace(bias, shape=(x.width,), row_bytes=size, offset=bias.offset + part * size)
-            results.append(self.graph.add(product, self.graph.vector(own)))
-        return results
 
     def norm(
         self, x: Node, name: str, group: int | None = None, *, centered: bool = False, epsilon: float | None = None

@@ -1,6 +1,7 @@
 """A model file's settings and tensors, checked as they are asked for."""
 
 import functools
+from collections.abc import Mapping
 from dataclasses import replace
 
 from shaderlm.errors import ModelError
@@ -14,6 +15,7 @@ _LARGEST_COUNT, _LARGEST_NUMBER = 2**32 - 1, 3.4e38  # kernels hold settings in 
 class Checkpoint:
     def __init__(self, file: ModelFile) -> None:
         self._file = file
+        self._tensors = dict(file.tensors)
         self.rows_of = functools.cache(rows_of)  # graphs that ask for the same view share it
         self.architecture = str(file.metadata.get("general.architecture", ""))
         self.is_encoder = self.architecture == "bert"  # its tokens see each other, and it has no logits
@@ -44,20 +46,43 @@ class Checkpoint:
             raise self.error(f"the setting {self.architecture}.{key} must be a finite number that is not negative")
         return float(value)
 
+    def suppressed_tokens(self, vocab_size: int) -> list[int]:
+        """Those that the model must never write."""
+        key = "tokenizer.ggml.suppress_tokens"
+        tokens = self._file.metadata.get(key, [])
+        if not isinstance(tokens, list) or not all(type(token) is int for token in tokens):
+            raise self.error(f"{key} must be a list of token ids")
+        return [token for token in tokens if 0 <= token < vocab_size]
+
+    def separate(self, fused: str, parts: Mapping[str, int]) -> None:
+        """If the file has this layer, its rows also go by the names of the `parts`, which follow each other in it."""
+        total, start = sum(parts.values()), 0
+        weight, bias = self.optional(f"{fused}.weight", total, None), self.optional(f"{fused}.bias", total)
+        if bias and bias.row_bytes % total:
+            raise self.error(f"the tensor {bias.name} must not be quantized")
+        for name, rows in parts.items():
+            if weight:
+                self._tensors[f"{name}.weight"] = self.rows_of(weight, start, rows, total)
+            if bias:
+                size = bias.row_bytes // total
+                own = replace(bias, shape=(rows,), row_bytes=rows * size, offset=bias.offset + start * size)
+                self._tensors.setdefault(f"{name}.bias", own)
+            start += rows
+
     def has(self, name: str) -> bool:
-        return name in self._file.tensors
+        return name in self._tensors
 
     def optional(self, name: str, *shape: int | None) -> TensorInfo | None:
         return self.tensor(name, *shape) if self.has(name) else None
 
     def as_row(self, name: str, width: int) -> TensorInfo:
         """A matrix of one row, which files keep with one axis or with two."""
-        flat = self.has(name) and len(self._file.tensors[name].shape) == 1
+        flat = self.has(name) and len(self._tensors[name].shape) == 1
         return replace(self.tensor(name, width), shape=(1, width)) if flat else self.tensor(name, 1, width)
 
     def tensor(self, name: str, *shape: int | None) -> TensorInfo:
         """The tensor of this name and shape, where None stands for any length."""
-        tensor = self._file.tensors.get(name)
+        tensor = self._tensors.get(name)
         if tensor is None:
             raise self.error(f"the tensor {name} is missing")
         if tensor.type not in FORMATS:

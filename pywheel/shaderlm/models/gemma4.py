@@ -48,6 +48,7 @@ def _attention(layers: Layers) -> Block:
         block, window = f"blk.{layer}", window_of(layers, layer)
         rotary = near if window else far
         size = rotary.head_size
+        layers.separate_projections(layer, layers.heads * size, layers.cache(layer, window, size).width)
         parts = [layers.linear(x, f"{block}.attn_q", layers.heads * size)]
         if layer < first_sharing:
             # Only in window layers do a picture's tokens see each other.

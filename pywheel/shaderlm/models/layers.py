@@ -3,14 +3,20 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
+from numpy.typing import NDArray
+
 from shaderlm.graph.builder import Graph, GraphBuilder
 from shaderlm.graph.caches import KeyValueCache
 from shaderlm.graph.ops import ActivationKind, Node
 from shaderlm.graph.rotary import Rotary
 from shaderlm.models.checkpoint import Checkpoint
 from shaderlm.models.rope import scaled_rotary
+from shaderlm.weights.model_file import TensorInfo
+from shaderlm.weights.views import computed
 
 Block = Callable[[Node, int], Node]  # of a normed input and the layer's number
+_SUPPRESSING_BIAS = -1e9  # not infinite, which the sampler takes for a fault
 
 
 @dataclass(frozen=True)
@@ -79,13 +85,16 @@ class Layers:
         first_key = int(layer >= self.count)  # a prediction head has no hidden state to go with the first token
         return KeyValueCache(f"{self.use.name}blk.{layer}", heads, size, window or None, first_key)
 
+    def separate_projections(self, layer: int, queries: int, keys: int) -> None:
+        """Phi-3 keeps queries, keys and values in one matrix, and llama.cpp's converter can do so for any family."""
+        name = f"blk.{layer}.attn"
+        self.checkpoint.separate(f"{name}_qkv", {f"{name}_q": queries, f"{name}_k": keys, f"{name}_v": keys})
+
     def projections(self, x: Node, layer: int, cache: KeyValueCache, *, head_norms: bool = False) -> list[Node]:
         """Queries, keys and values."""
         block, widths = f"blk.{layer}", {"q": self.heads * cache.head_size, "k": cache.width, "v": cache.width}
-        if self.checkpoint.has(f"{block}.attn_qkv.weight"):
-            parts = self.split_linear(x, f"{block}.attn_qkv", *widths.values())
-        else:
-            parts = [self.linear(x, f"{block}.attn_{name}", width) for name, width in widths.items()]
+        self.separate_projections(layer, widths["q"], cache.width)
+        parts = [self.linear(x, f"{block}.attn_{name}", width) for name, width in widths.items()]
         for index, name in enumerate("qk" if head_norms else ""):
             parts[index] = self.norm(parts[index], f"{block}.attn_{name}_norm", cache.head_size)
         return parts
@@ -153,5 +162,18 @@ class Layers:
         else:
             logits = self.graph.linear(x, self.embeddings)
         if cap := self.checkpoint.number("final_logit_softcapping", 0.0):
-            self.graph.scale(self.graph.activation(self.graph.scale(logits, 1 / cap), "tanh"), cap)
+            logits = self.graph.scale(self.graph.activation(self.graph.scale(logits, 1 / cap), "tanh"), cap)
+        if suppressed := self.checkpoint.suppressed_tokens(logits.width):
+            self.graph.add(logits, self.graph.vector(_suppressing(self.embeddings, suppressed)))
         return self.graph.finish()
+
+
+def _suppressing(embeddings: TensorInfo, tokens: list[int]) -> TensorInfo:
+    """A bias for each logit. Gemma 4 12B needs it, or it writes the marks that end a picture or a sound into text."""
+
+    async def compute() -> NDArray[np.float32]:
+        biases = np.zeros((1, embeddings.rows), np.float32)
+        biases[0, tokens] = _SUPPRESSING_BIAS
+        return biases
+
+    return computed(embeddings, (1, embeddings.rows), compute)

@@ -21,11 +21,13 @@ class Qwen35:
 
     def keys_and_values(self, x: Node, layer: int) -> list[Node]:
         layers, block, width = self.layers, f"blk.{layer}", self.layers.cache(layer).width
+        self._separate(layer)
         keys, values = layers.linear(x, f"{block}.attn_k", width), layers.linear(x, f"{block}.attn_v", width)
         return [layers.norm(keys, f"{block}.attn_k_norm", layers.head_size), values]
 
     def attention(self, x: Node, layer: int) -> Node:
         layers, graph, size = self.layers, self.layers.graph, self.layers.head_size
+        self._separate(layer)
         queries, gate = layers.split_linear(x, f"blk.{layer}.attn_q", size, size, repeats=layers.heads)
         gate, stored = graph.activation(gate, "sigmoid"), self.keys_and_values(x, layer)
         queries = layers.norm(queries, f"blk.{layer}.attn_q_norm", size)
@@ -61,6 +63,11 @@ class Qwen35:
         share = graph.activation(graph.linear(x, row), "sigmoid")
         shared = graph.multiply(layers.feed_forward(x, layer, suffix="_shexp"), share)
         return graph.add(shared, experts(layers, x, layer, route(layers, x, layer)))
+
+    def _separate(self, layer: int) -> None:
+        """Each head's gate follows its query."""
+        layers = self.layers
+        layers.separate_projections(layer, 2 * layers.heads * layers.head_size, layers.cache(layer).width)
 
 
 def _interleaved_rotary(layers: Layers) -> Rotary:

@@ -58,10 +58,8 @@ class VisionTower(Tower):
         for layer in range(self.count):
             block = f"v.blk.{layer}"
             normed = self.norm(x, f"{block}.ln1", centered=True)
-            if self.checkpoint.has(f"{block}.attn_qkv.weight"):
-                queries, keys, values = self.split_linear(normed, f"{block}.attn_qkv", 3)
-            else:
-                queries, keys, values = (self.linear(normed, f"{block}.attn_{part}", self.width) for part in "qkv")
+            self.checkpoint.separate(f"{block}.attn_qkv", {f"{block}.attn_{part}": self.width for part in "qkv"})
+            queries, keys, values = (self.linear(normed, f"{block}.attn_{part}", self.width) for part in "qkv")
             if rotary:
                 queries, keys = graph.rope(queries, rotary), graph.rope(keys, rotary)
             x = graph.add(x, self.linear(self.attend(queries, keys, values), f"{block}.attn_out", self.width))
