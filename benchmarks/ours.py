@@ -14,7 +14,6 @@ IN_PAGE = """
 from dataclasses import asdict
 from shaderlm.engine.bench import Workload, bench
 from shaderlm.engine.options import EngineOptions
-from shaderlm.page.sources import fetch_blob
 from shaderlm.weights.gguf_reader import open_gguf
 
 asdict(await bench(await open_gguf([await fetch_blob(url)]), EngineOptions("gpu"), Workload(**workload)))

@@ -31,7 +31,6 @@ def test_minilm_in_chromium_agrees_with_transformers(minilm, in_chromium):
         """
         import json, shaderlm
         from shaderlm.api.routes import handle
-        from shaderlm.page.sources import fetch_blob
 
         async with await shaderlm.load([await fetch_blob(url)], device="gpu") as engine:
             response = await handle(engine, "POST", "/v1/embeddings", {}, json.dumps({"input": texts}).encode())

@@ -82,7 +82,6 @@ def test_the_encoder_on_the_pages_adapter(files, in_chromium):
     device, prompt_tokens, logprobs = in_chromium.run(
         """
         import shaderlm
-        from shaderlm.page.sources import fetch_blob
 
         async with await shaderlm.load([await fetch_blob(url) for url in urls], device="cpu") as engine:
             runner = engine._pipeline.attachments.runners["audio"]

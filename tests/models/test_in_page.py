@@ -21,7 +21,6 @@ from logits import all_logits
 from shaderlm.engine.generator import start_generator
 from shaderlm.engine.options import EngineOptions
 from shaderlm.engine.requests import GenerationRequest, Sampling, Token
-from shaderlm.page.sources import fetch_blob
 from shaderlm.weights.gguf_reader import open_gguf
 
 async def model_at(url):

@@ -82,7 +82,8 @@ class PagePython:
         """Run `source`, which may await, and return its last expression through JSON.
 
         `arguments` become globals, and globals last between runs. `files` maps paths in Pyodide's
-        file system to local files; modules under /home/pyodide can be imported.
+        file system to local files; modules under /home/pyodide can be imported. `await fetch_blob(url)`
+        gives a served file as a byte source.
         """
         job = {
             "source": textwrap.dedent(source),

@@ -28,6 +28,8 @@ class Runner:
 
     async def encode(self, inputs: NDArray[Any]) -> Rows:
         async with self._turn:
+            if self.backend is not None and not await self.backend.is_alive():
+                self._release()
             try:
                 self.runs += 1
                 return await self.encoder.encode(inputs, self._run)

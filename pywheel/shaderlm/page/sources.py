@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import js
 from pyodide.ffi import JsException
 
 from shaderlm.errors import ModelError
@@ -31,11 +30,3 @@ class BlobSource:
 
     def close(self) -> None:
         pass
-
-
-async def fetch_blob(url: str) -> BlobSource:
-    """A whole file from a URL, without storing it."""
-    response = await js.fetch(url)
-    if not response.ok:
-        raise ModelError(f"{url} answered {response.status}.")
-    return BlobSource(js.File.new(js.Array.of(await response.blob()), url.rpartition("/")[2]))

@@ -2,12 +2,17 @@
 import { startPython } from "../site/python.js";
 
 const RUNNER = `
-import json, sys
+import js, json, sys
 from pyodide.code import eval_code_async
+
+async def fetch_blob(url):
+    from shaderlm.page.sources import BlobSource
+    blob = await (await js.fetch(url)).blob()
+    return BlobSource(js.File.new(js.Array.of(blob), url.rpartition("/")[2]))
 
 async def run(source, arguments):
     scope = sys.modules["__main__"].__dict__
-    scope.update(json.loads(arguments))
+    scope.update(json.loads(arguments), fetch_blob=fetch_blob)
     return json.dumps(await eval_code_async(source, scope), default=lambda value: value.tolist())
 run
 `;
