@@ -302,8 +302,9 @@ def test(*arguments: str) -> None:
     env = prepare_test_machine()
     web()
     runs_all = all(argument.startswith("-") for argument in arguments)
-    side_by_side = ("--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile") if runs_all else ()
-    call(VENV_BIN / "python", "-m", "pytest", *side_by_side, *arguments, env=env)
+    # Files go out in their own order, so that each process starts a folder's shared browser or model only once.
+    workers = ("--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile", "--no-loadscope-reorder")
+    call(VENV_BIN / "python", "-m", "pytest", *(workers if runs_all else ()), *arguments, env=env)
 
 
 def lint() -> None:

@@ -86,7 +86,7 @@ async def _beside_long_prompt(generator):
     def prompt(length):
         return random.choices(range(generator.vocab_size), k=length)
 
-    length = CHUNKS * (generator.backend.step_tokens - 1)  # the stream has a token of each step
+    length = CHUNKS * (generator.backend.step_tokens() - 1)  # the stream has a token of each step
     stream = generator.generate(GenerationRequest(prompt(1)))
     reading = asyncio.create_task(follow(stream, Token))
     await streaming.wait()

@@ -17,9 +17,10 @@ fn main(@builtin(global_invocation_id) thread: vec3u) {
     let first = thread.x * QUADS + block * 8u;
     var tops = vec4f();
     for (var quad = 0u; quad < 8u; quad++) { tops = max(tops, abs(clamped(first + quad))); }
-    let top = max(max(tops.x, tops.y), max(tops.z, tops.w));
+    // A smaller scale would be a subnormal half, which a GPU may flush to zero.
+    let top = max(max(max(tops.x, tops.y), max(tops.z, tops.w)), 127.0 * 0x1p-14);
     for (var quad = 0u; quad < 8u; quad++) {
-      cache[address + block * 8u + quad] = pack4x8snorm(clamped(first + quad) / max(top, 1e-28));
+      cache[address + block * 8u + quad] = pack4x8snorm(clamped(first + quad) / top);
     }
     scales = select(vec2f(scales.x, top / 127.0), vec2f(top / 127.0, 0.0), block % 2u == 0u);
     cache[address + QUADS + block / 2u] = pack2x16float(scales);

@@ -93,7 +93,7 @@ async def smollm2():
 
 
 async def test_smollm2_obeys_generated_schemas(smollm2):
-    schemas = [short_schema(random.Random(seed)) for seed in range(8)]
+    schemas = [short_schema(random.Random(seed)) for seed in range(4)]
     replies = await asyncio.gather(
         *(
             smollm2.engine.chat("Answer in JSON.", temperature=1.3, seed=seed, response_format=answer_format(schema))

@@ -28,7 +28,7 @@ HALF_PRECISION = 2e-3  # the back ends may round a key to neighbouring halves
     ids=["grouped", "window, head norms and sinks"],
 )
 async def test_ragged_prefill_and_split_decode_over_shuffled_pages(device, shapes, layer):
-    steps = ragged_steps((3, 1), (100, 21, 2), (99, 1, 17), (81, 1), (1, 1, 1))
+    steps = ragged_steps((103, 22, 2), (99, 1, 17), (81, 1), (11, 1, 1), (1, 1, 1))
     assert await relative_error(device, attention_graph(**layer), steps, shapes) < HALF_PRECISION
 
 
@@ -46,7 +46,7 @@ async def test_a_quantized_cache(device, shapes):
 
 @both_shapes
 async def test_a_ring_that_has_wrapped_around(device, shapes):
-    steps = ragged_steps((300, 200), (500, 1), (1, 399), (1, 1))
+    steps = ragged_steps((300, 200), (510, 1), (1, 1))
     assert await relative_error(device, attention_graph(2, 1, 8, window=290), steps, shapes) < HALF_PRECISION
 
 

@@ -4,19 +4,10 @@ import numpy as np
 import pytest
 
 from shaderlm.graph.step import Step
-from tests.support.kernels import FOR_GPUS, Net, on_device, on_numpy, outputs_of, ragged_steps, relative_error
+from tests.support.kernels import FOR_GPUS, delta_graph, on_device, on_numpy, outputs_of, ragged_steps, relative_error
 
 
-def delta_graph(key_heads, heads, size):
-    net = Net()
-    x = net.input((2 * key_heads + heads) * size)
-    log_decay = net.scale(net.activation(net.dense(x, heads), "softplus"), -0.1)
-    rate = net.activation(net.dense(x, heads), "sigmoid")
-    mixed = net.causal_conv(x, net.tensor("F32", x.width, 4), "conv")
-    return net.ending_in(net.delta_rule(mixed, log_decay, rate, key_heads, 1e-6, "memory"))
-
-
-@pytest.mark.parametrize("sizes", [(3, 6, 12), (1, 1, 128)], ids=str)
+@pytest.mark.parametrize("sizes", [(3, 6, 12), (1, 2, 24), (1, 1, 128)], ids=str)
 async def test_ragged_steps_carry_each_sequences_own_state(device, sizes):
     steps = ragged_steps((1, 2, 11), (13, 0, 1), (2, 7, 1))
     assert await relative_error(device, delta_graph(*sizes), steps, FOR_GPUS) < 1e-4

@@ -1,5 +1,6 @@
 import dataclasses
 import json
+from unittest.mock import AsyncMock
 
 import pytest
 
@@ -79,7 +80,8 @@ async def test_a_gpu_that_fails_the_self_check_falls_back_to_kernels_without_bar
     full_device, monkeypatch, tmp_path
 ):
     monkeypatch.setenv("SHADERLM_HOME", str(tmp_path))
-    monkeypatch.setattr(probe, "TIMED_SECONDS", 0.001)
+    monkeypatch.setattr(probe.Probe, "cost", AsyncMock(return_value=1e-10))
+    monkeypatch.setattr(tuner, "MIN_WEIGHTS", 0)
     monkeypatch.setattr(full_device, "report", dataclasses.replace(full_device.report, software=False))
     monkeypatch.setattr(shapes, "GPU_PRODUCTS", {role: found[:1] for role, found in shapes.GPU_PRODUCTS.items()})
     assert await computes_correctly(full_device, FOR_GPUS)
@@ -90,7 +92,7 @@ async def test_a_gpu_that_fails_the_self_check_falls_back_to_kernels_without_bar
 
     monkeypatch.setattr(full_device, "compile", faulty_driver)
     net = Net()
-    graph = net.ending_in(net.dense(net.input(512), 512, "Q4_0"))
+    graph = net.ending_in(net.dense(net.input(32), 32))
     weights = await upload_weights(full_device, graph, lambda _: None)
     for measured in (True, False):  # the second load remembers
         reports = []

@@ -64,11 +64,17 @@ class IntegerBackend:
     memory_bytes = 0
 
     def __init__(self, memories, step_tokens, ahead, interruptible):
-        self.memories, self.step_tokens, self.ahead, self.interruptible = memories, step_tokens, ahead, interruptible
+        self.memories, self.budget, self.ahead, self.interruptible = memories, step_tokens, ahead, interruptible
         self.cells, self.gates = {}, deque()
 
     def steps_ahead(self):
         return self.ahead
+
+    def step_tokens(self, depth):
+        return self.budget
+
+    async def is_alive(self):
+        return True
 
     async def reserve(self, pages, states=1):
         for memory in self.memories:
@@ -90,7 +96,7 @@ class IntegerBackend:
         users = Counter(page for segment in step.segments for page in segment.pages)
         written = [page for segment in step.segments for page in segment.pages[segment.start // PAGE_TOKENS :]]
         assert all(users[page] == 1 for page in written), "a page is written while another sequence has it"
-        assert max(len(segment.tokens) - segment.outputs for segment in step.segments) <= max(self.step_tokens, 15)
+        assert max(len(segment.tokens) - segment.outputs for segment in step.segments) <= max(self.budget, 15)
         seen["shared pages"] += max(users.values()) > 1
         if self.interruptible:
             await self._gate(None)

@@ -72,6 +72,7 @@ def test_the_limit_is_read_from_each_kind_of_header(kind, options, monkeypatch):
 
 @examples(150)
 @given(st.sampled_from(sorted(KINDS)), st.lists(st.tuples(st.integers(0, 400), st.integers(0, 255)), max_size=4))
+@pytest.mark.filterwarnings("ignore::UserWarning")
 async def test_a_changed_byte_gives_a_picture_or_a_refusal(kind, changes):
     data = bytearray(KINDS[kind][0])
     for at, value in changes:

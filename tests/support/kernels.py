@@ -113,6 +113,15 @@ def attention_graph(heads, cache_heads, head_size, window=None, head_norms=False
     )
 
 
+def delta_graph(key_heads, heads, size):
+    net = Net()
+    x = net.input((2 * key_heads + heads) * size)
+    log_decay = net.scale(net.activation(net.dense(x, heads), "softplus"), -0.1)
+    rate = net.activation(net.dense(x, heads), "sigmoid")
+    mixed = net.causal_conv(x, net.tensor("F32", x.width, 4), "conv")
+    return net.ending_in(net.delta_rule(mixed, log_decay, rate, key_heads, 1e-6, "memory"))
+
+
 def ragged_steps(*lengths):
     """Each argument is one step, and lists how many tokens each sequence adds in it."""
     rng = np.random.RandomState(1)

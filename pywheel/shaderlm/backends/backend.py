@@ -31,9 +31,8 @@ class Backend(Protocol):
     @property
     def device(self) -> DeviceInfo: ...
 
-    @property
-    def step_tokens(self) -> int:
-        """The most tokens that a step should hold, besides one for each running sequence."""
+    def step_tokens(self, depth: int = 0) -> int:
+        """The most tokens that a step should hold at this depth of context, besides one for each running sequence."""
 
     @property
     def memory_bytes(self) -> int: ...

@@ -278,7 +278,7 @@ def _with_timestamps(generator: Generator) -> WebGpuBackend:
 async def _profile(backend: WebGpuBackend, workload: Workload) -> dict[str, list[KernelTime]]:
     """Overwrites the cache, so the generator must not be used again."""
     sizes = {
-        "prefill": [min(workload.prompt_tokens, backend.step_tokens)],
+        "prefill": [min(workload.prompt_tokens, backend.step_tokens(workload.depth))],
         "decode": [min(workload.decode_tokens, 1)] * workload.streams,
     }
     pages, profile = range(pages_for(workload.context)), {}

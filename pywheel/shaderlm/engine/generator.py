@@ -55,7 +55,7 @@ class Generator:
         self._encoding: set[asyncio.Task[None]] = set()
         self._last_step_ended = time.perf_counter()
         speculator = Speculator(drafter, options.draft_tokens, vocab)
-        self._scheduler = Scheduler(size.new_cache(), speculator, backend.step_tokens, self._stats)
+        self._scheduler = Scheduler(size.new_cache(), speculator, self._stats)
         self._reserved_pages = self._reserved_states = 0
         self._task: asyncio.Task[None] | None = None
         self._closed = False
@@ -151,7 +151,7 @@ class Generator:
                 if drafts := scheduler.plan_drafts():
                     await self._draft(backend, drafts)
                     await self._grow_cache(backend)
-                plan, started = scheduler.plan(), time.perf_counter()
+                plan, started = scheduler.plan(backend.step_tokens), time.perf_counter()
                 for source, target in plan.copies.pages:
                     backend.copy_page(source, target)
                 for source, target in plan.copies.states:
@@ -232,7 +232,7 @@ class Generator:
     def _drop_device(self) -> None:
         """Its state can no longer be trusted, so the cache starts empty. Requests that have not begun wait on."""
         old = self._scheduler
-        self._scheduler = Scheduler(self._size.new_cache(), old.speculator, old.step_tokens, self._stats)
+        self._scheduler = Scheduler(self._size.new_cache(), old.speculator, self._stats)
         self._scheduler.waiting = old.waiting
         self._reserved_pages = self._reserved_states = 0
         if self.backend is not None:

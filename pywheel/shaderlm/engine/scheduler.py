@@ -2,6 +2,7 @@
 
 import itertools
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -67,13 +68,12 @@ def _ends_in_hidden(sequence: Sequence, segment: Segment) -> bool:
 
 
 class Scheduler:
-    def __init__(self, cache: Cache, speculator: Speculator, step_tokens: int, stats: EngineStats) -> None:
+    def __init__(self, cache: Cache, speculator: Speculator, stats: EngineStats) -> None:
         self.cache = cache
         self.pool = cache.pages
         self.speculator = speculator
         self.waiting: deque[Sequence] = deque()
         self.running: list[Sequence] = []  # oldest first; an ended one stays until its last step is back
-        self.step_tokens = step_tokens
         self._stats = stats
         self._cells = itertools.cycle(range(CELLS))
         self._scored_last = False
@@ -101,7 +101,7 @@ class Scheduler:
         """Comes before each plan. The results of these steps go to the speculator first."""
         return self.speculator.prepare(self.running, self.cache, self._cells)
 
-    def plan(self) -> Plan:
+    def plan(self, step_tokens: Callable[[int], int]) -> Plan:
         """The next step, which is empty when nothing should run before a step in flight is back."""
         plan = Plan(interruptible=not self.cache.recurrent)
         for sequence in self.running:
@@ -114,10 +114,11 @@ class Scheduler:
         ready = [sequence for sequence in self.running if self._can_run(sequence)]
         scoring = [sequence for sequence in ready if sequence.importance is not None]
         self._scored_last = bool(scoring) and (ready == scoring or not self._scored_last)
+        budget = step_tokens(max((sequence.scheduled for sequence in ready if sequence.ready > 1), default=0))
         if self._scored_last:
-            self._plan_scoring(plan, scoring[0])
+            self._plan_scoring(plan, scoring[0], budget)
         else:
-            self._plan_batch(plan, [sequence for sequence in ready if sequence.importance is None])
+            self._plan_batch(plan, [sequence for sequence in ready if sequence.importance is None], budget)
         return plan
 
     def complete(self, plan: Plan, results: list[Drawn] | None) -> None:
@@ -175,8 +176,8 @@ class Scheduler:
                 self._stats.cached_tokens += sequence.cached
                 sequence.emit(Prefill(sequence.cached, sequence.prompt_length, sequence.cached))
 
-    def _plan_batch(self, plan: Plan, ready: list[Sequence]) -> None:
-        budget, spare_outputs = self.step_tokens, MAX_OUTPUTS - len(ready)
+    def _plan_batch(self, plan: Plan, ready: list[Sequence], budget: int) -> None:
+        spare_outputs = MAX_OUTPUTS - len(ready)
         # Shortest first, each with an equal share of what is left: no one waits behind a long prompt.
         for index, sequence in enumerate(sorted(ready, key=lambda sequence: sequence.ready)):
             decodes = sequence.is_decoding
@@ -191,13 +192,13 @@ class Scheduler:
                 self.end(sequence, error)
         plan.for_drafter = self.speculator.shown_to_drafter(plan.sequences, plan.segments)
 
-    def _plan_scoring(self, plan: Plan, sequence: Sequence) -> None:
+    def _plan_scoring(self, plan: Plan, sequence: Sequence, budget: int) -> None:
         """The draft model reads the prompt; its last token and those that it draws then score it, one at a time."""
         drafter = self.speculator.drafter
         assert drafter is not None
         reads = sequence.ready > 1
         plan.graph, plan.only_decodes = drafter.graph if reads else drafter.scoring, False
-        self._schedule(plan, sequence, self.cache.chunk(sequence, min(self.step_tokens, sequence.ready - reads)), [])
+        self._schedule(plan, sequence, self.cache.chunk(sequence, min(budget, sequence.ready - reads)), [])
 
     def _schedule(self, plan: Plan, sequence: Sequence, count: int, draft: list[int]) -> int:
         """Returns how many of the draft's tokens the step verifies."""

@@ -65,7 +65,7 @@ class NumpyBackend:
     device = DeviceInfo("cpu", "NumPy", software=True)
 
     def __init__(self, graph: Graph, cache_type: CacheType = "f16", step_tokens: int | None = None) -> None:
-        self.step_tokens = step_tokens or STEP_TOKENS
+        self._step_tokens = step_tokens or STEP_TOKENS
         self._graph = graph
         self._weights: dict[TensorInfo, Floats] = {}
         self._angles: dict[Rotary, RotaryAngles] = {}
@@ -98,6 +98,9 @@ class NumpyBackend:
 
     def steps_ahead(self) -> int:
         return 1
+
+    def step_tokens(self, depth: int = 0) -> int:
+        return self._step_tokens
 
     async def is_alive(self) -> bool:
         return True

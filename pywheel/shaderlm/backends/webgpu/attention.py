@@ -8,6 +8,7 @@ from shaderlm.backends.webgpu.launch import Launch, LaunchBuilder, ceil_div
 from shaderlm.backends.webgpu.shapes import FEW_TOKENS, AttentionShape
 from shaderlm.graph import ops
 from shaderlm.graph.caches import CacheType, KeyValueCache, head_words
+from shaderlm.graph.step import MAX_OUTPUTS
 
 MAX_SPLITS = 32
 TILE_QUADS = 512  # of queries in workgroup memory: half of it
@@ -41,15 +42,20 @@ def _reading(cache: KeyValueCache, context: Context) -> LaunchBuilder:
     return builder
 
 
+def _few(shape: AttentionShape) -> int:
+    """Up to this many tokens, each works alone: they may all be of different sequences."""
+    return MAX_OUTPUTS if shape.tiled else FEW_TOKENS
+
+
 def splits_for(shape: AttentionShape, tokens: int, longest: int) -> int:
     """A few tokens alone cannot fill the device, so a long context is split. Only two counts, to record little."""
-    if tokens > FEW_TOKENS or longest <= 2 * shape.keys_per_split:
+    if tokens > _few(shape) or longest <= 2 * shape.keys_per_split:
         return 1
     return MAX_SPLITS // 2 if not shape.tiled or longest <= MAX_SPLITS * shape.keys_per_split else MAX_SPLITS
 
 
-def partials_bytes(node: ops.Node, cache: KeyValueCache) -> int:
-    return FEW_TOKENS * MAX_SPLITS * (node.width // cache.head_size) * (cache.head_size + 4) * 4
+def partials_bytes(node: ops.Node, cache: KeyValueCache, tokens: int) -> int:
+    return max(tokens, FEW_TOKENS) * MAX_SPLITS * (node.width // cache.head_size) * (cache.head_size + 4) * 4
 
 
 def lower_attention(node: ops.Node, op: ops.Attention, context: Context) -> list[Launch]:
@@ -60,7 +66,7 @@ def lower_attention(node: ops.Node, op: ops.Attention, context: Context) -> list
     group = heads // cache.heads
     queries = max(1, min(shape.queries, (TILE_QUADS if shape.tiled else THREAD_QUADS) // cache.quads))
     team = max(size for size in range(1, min(group, queries) + 1) if group % size == 0)  # heads that share each key
-    tile = 1 if context.rows <= FEW_TOKENS else queries // team if shape.tiled else CPU_LANES
+    tile = 1 if context.rows <= _few(shape) else queries // team if shape.tiled else CPU_LANES
 
     def finishing(builder: LaunchBuilder) -> None:
         builder.bind("output", context.values[node], "write", "vec4f")

@@ -53,9 +53,8 @@ class WebGpuBackend:
         self._units = dict.fromkeys(graph.caches, 0)
         self._last_graph = graph
 
-    @property
-    def step_tokens(self) -> int:
-        return self.pace.step_tokens
+    def step_tokens(self, depth: int = 0) -> int:
+        return self.pace.step_tokens(depth)
 
     @property
     def memory_bytes(self) -> int:

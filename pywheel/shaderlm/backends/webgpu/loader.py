@@ -20,5 +20,5 @@ async def load_webgpu(
     except BaseException:
         gpu.close()
         raise
-    pace = Pace(graph, tuning.costs, tuning.round_trip, step_tokens)
+    pace = Pace(graph, tuning.costs, tuning.round_trip, step_tokens, software=gpu.report.software)
     return WebGpuBackend(gpu, graph, weights, tuning.shapes, cache_type, pace)

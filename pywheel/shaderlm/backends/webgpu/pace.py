@@ -7,7 +7,8 @@ from shaderlm.graph import ops
 from shaderlm.graph.builder import Graph
 from shaderlm.graph.step import MAX_STEPS_IN_FLIGHT, Step
 
-SUBMIT_SECONDS = 1.0  # Windows resets a GPU that is busy for about two
+GPU_SUBMIT_SECONDS = 0.2  # macOS may end longer work to keep its screen alive, and Windows resets a GPU after two
+SOFTWARE_SUBMIT_SECONDS = 1.0  # has no watchdog, but Stop should be prompt
 STEP_SECONDS = 2.0  # what a prefill chunk may cost a stream that shares its step
 STEP_TOKENS = (32, 512)
 SMOOTHING = 0.5
@@ -15,20 +16,33 @@ SMOOTHING = 0.5
 
 class Pace:
     def __init__(
-        self, graph: Graph, seconds_per_product: dict[Role, float], round_trip: float, step_tokens: int | None = None
+        self,
+        graph: Graph,
+        seconds_per_product: dict[Role, float],
+        round_trip: float,
+        step_tokens: int | None = None,
+        *,
+        software: bool = True,
     ) -> None:
         """`seconds_per_product` is a first guess at one multiplication's cost; `round_trip` is an empty submit's."""
         self._costs = dict(seconds_per_product)
         self._round_trip = round_trip
+        self._submit_seconds = max(SOFTWARE_SUBMIT_SECONDS if software else GPU_SUBMIT_SECONDS, 2 * round_trip)
         self._graph = graph
         self._sizes = {member: _sizes(member) for member in (graph, *graph.companions)}
         self._last_end = 0.0
         self._last_seconds = math.inf
-        affordable = STEP_SECONDS / max(self._costs["prefill"] * self._sizes[graph][0], 1e-9)
-        self.step_tokens = step_tokens or 2 ** int(math.log2(min(max(affordable, STEP_TOKENS[0]), STEP_TOKENS[1])))
+        self._fixed_tokens = step_tokens
+        self._step_work = STEP_SECONDS / self._costs["prefill"]
+
+    def step_tokens(self, depth: int) -> int:
+        """Fewer in a long context, where each costs more and one layer's attention cannot be cut."""
+        per_token, _, per_key = self._sizes[self._graph]
+        affordable = self._step_work / max(per_token + per_key * depth, 1)
+        return self._fixed_tokens or 1 << int(math.log2(min(max(affordable, STEP_TOKENS[0]), STEP_TOKENS[1])))
 
     def submits_for(self, step: Step) -> int:
-        return max(1, round(self._work(step) * self._costs[role_of(step.token_count)] / SUBMIT_SECONDS))
+        return max(1, round(self._work(step) * self._costs[role_of(step.token_count)] / self._submit_seconds))
 
     def steps_ahead(self) -> int:
         # Firefox reports finished work on a timer of 100 ms, in which a GPU can do many steps.
@@ -45,7 +59,8 @@ class Pace:
     def _work(self, step: Step) -> int:
         per_token, per_output, per_key = self._sizes[step.graph or self._graph]
         return 1 + sum(
-            len(part.tokens) * (per_token + per_key * (part.start + len(part.tokens) // 2)) + part.outputs * per_output
+            len(part.tokens) * (per_token + per_key * (part.start + len(part.tokens) // (1 + part.causal)))
+            + part.outputs * per_output
             for part in step.segments
         )
 

@@ -110,7 +110,8 @@ class Programs:
     async def _lower(self, key: ProgramKey) -> list[Launch]:
         await self.scratch("step", UNIFORM_BYTES)
         await self.scratch("cells", 4 * CELLS)
-        if "numbers" not in self._buffers:
+        shapes = self.shapes.products.values()
+        if "numbers" not in self._buffers and any(isinstance(one, Matvec) and one.uniform_input for one in shapes):
             self._buffers["numbers"] = await allocate_numbers(self._device)
         if isinstance(key, Sampler):
             return await self._lower_sampler(key)
@@ -128,7 +129,7 @@ class Programs:
             values[node] = await self.scratch(name, 4 * rows * row_stride(node.width))
         for node in nodes:
             if isinstance(node.op, ops.Attention) and splits > 1:
-                await self.scratch("partials", partials_bytes(node, node.op.cache))
+                await self.scratch("partials", partials_bytes(node, node.op.cache, rows))
             elif isinstance(node.op, ops.Route):
                 await self.scratch("tiles", tiles_bytes(node, rows))
         row_count = "step.tokens" if is_body else "step.outputs"

@@ -33,4 +33,5 @@ def lower_delta_rule(node: ops.Node, op: ops.DeltaRule, context: Context) -> Lau
         heads=node.width // op.head_size,
         epsilon=op.epsilon,
         threads=threads,
+        parts=math.gcd(op.head_size // 4, 4) if context.shapes.cooperative else 1,
     )

@@ -24,6 +24,9 @@ async def text_metadata(folder: Folder, config: Config, vocabulary_size: int, *,
         special["add_eos_token"] = settings.get("add_eos_token") is True
     if vocabulary.keys["model"] == "bert":
         special |= {"token_type_count": config.count("type_vocab_size", 1), "add_bos_token": True}
+    if isinstance(suppressed := generation.get("suppress_tokens"), list):
+        known = [token for token in suppressed if type(token) is int and 0 <= token < len(vocabulary.tokens)]
+        special |= {"suppress_tokens": known} if known else {}
     keys = {**vocabulary.keys, "tokens": vocabulary.tokens, "token_type": vocabulary.kinds, **special}
     return {f"tokenizer.ggml.{key}": value for key, value in keys.items()} | templates | _sampling(generation)
 

@@ -43,10 +43,17 @@ class Host:
         self._fail(device, DeviceError("The device was closed."))
         self._devices.pop(device).destroy()
 
+    def compiles_aside(self, device: int | None) -> bool:
+        found = self._devices.get(device)
+        return found is not None and found.is_thread_safe
+
     def serve(self) -> None:
         last_message = 0.0
         while True:
             pause = min(max((time.perf_counter() - last_message) / 16, POLL_SECONDS[0]), POLL_SECONDS[1])
+            if sys.platform == "win32" and self._waiting and self.messages.empty():
+                time.sleep(pause)  # there, any other wait lasts until the system's next tick, up to 16 ms away
+                pause = 0
             with contextlib.suppress(queue.Empty):
                 self.run(*self.messages.get(timeout=pause if self._waiting else None))
                 last_message = time.perf_counter()
@@ -99,7 +106,7 @@ def _listen(host: Host, messages: IO[bytes]) -> None:
     try:
         while True:
             message = pickle.load(messages)
-            if message[2] == "compile":
+            if message[2] == "compile" and host.compiles_aside(message[1]):
                 compilers.submit(host.run, *message)
             else:
                 host.messages.put(message)
@@ -109,6 +116,7 @@ def _listen(host: Host, messages: IO[bytes]) -> None:
 
 def main() -> None:
     messages, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # on Windows, a driver that looks at it would wait behind our read
     os.dup2(2, 1)  # whatever a driver prints stays out of the answers
     sys.stdout = sys.stderr
     host = Host(answers)

@@ -58,6 +58,7 @@ class WgpuDevice:
         self._device = adapter.request_device_sync(required_features=features, required_limits=limits)
         self._device._poller.stop()
         self._device._poller = PollThread(None)  # never started: wgpu-py only asks it for tokens
+        self.is_thread_safe = adapter.info["backend_type"] != "OpenGL"  # wgpu aborts if it waits long for the context
         self._objects: dict[int, Any] = {}
         self._staging: list[Any] = []
         self._upload_seconds = 0.0  # since the last submit
