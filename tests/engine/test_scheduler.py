@@ -187,7 +187,7 @@ def test_nothing_is_leaked_or_wrongly_shared(monkeypatch):
     for module in ("cache", "states"):
         monkeypatch.setattr(f"shaderlm.engine.{module}.RING_SLACK", RING_SLACK)
     limits = settings(
-        max_examples=60,
+        max_examples=120,
         stateful_step_count=40,
         deadline=None,
         derandomize=True,
