@@ -70,7 +70,7 @@ fn dot_digits(quants: vec4u, digits: Digits) -> f32 {
 {% macro accumulate(m, first_sum, rows, squares) %}
 {% import "formats/" ~ m.format ~ ".wgsl" as format %}
 {% set packed = shape.dot4 and format.unit is defined %}
-    for (var unit = sharer; unit < {{ m.units }}u{{ unknown }}; unit += {{ sharers }}u) {
+    for (var unit = sharer; unit < {{ m.units }}u{{ unknown if m.units <= 8 }}; unit += {{ sharers }}u) {
       let runs = {{ m.name }}_runs(unit);
   {% for r in rows %}
       let u{{ r }} = {{ m.name }}_unit(rows{{ r // 2 }}[{{ r % 2 }}], unit);
@@ -98,7 +98,7 @@ fn dot_digits(quants: vec4u, digits: Digits) -> f32 {
       }
     {% endfor %}
   {% else %}
-      for (var j = 0u; j < 8u{{ unknown }}; j++) {
+      for (var j = 0u; j < 8u{{ unknown if format.unit is not defined }}; j++) {
 {{ read_inputs("j", "", squares) }}
     {% for r in rows %}
         let w{{ r }} = {{ m.name }}_quad(u{{ r }}, j);
