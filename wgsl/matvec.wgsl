@@ -6,8 +6,9 @@
 {% set sharers = shape.lanes * shape.slices %}
 {% set writers = shape.slices if shape.subgroups else sharers %}
 {% set threads = sharers * shape.teams %}
-{# Zero, but no compiler can tell. lavapipe unrolls short loops, and then takes five times as long over a kernel. #}
-{% set unknown = " + (grid.z >> 31u)" if sharers == 1 else "" %}
+{% set zero = "(grid.z >> 31u)" %}{# but no compiler can tell #}
+{# Hides a loop's length. lavapipe unrolls short loops, and then takes five times as long over a kernel. #}
+{% set unknown = " + " ~ zero if sharers == 1 else "" %}
 {% set most = namespace(sums=0) %}
 {% for product in products %}
   {% set most.sums = [most.sums, 2 * product.pairs * product.matrices | length + 1] | max %}
@@ -70,6 +71,13 @@ fn dot_digits(quants: vec4u, digits: Digits) -> f32 {
 {% macro accumulate(m, first_sum, rows, squares) %}
 {% import "formats/" ~ m.format ~ ".wgsl" as format %}
 {% set packed = shape.dot4 and format.unit is defined %}
+  {% for start, length in m.spans if shape.prefetch and length >= 128 %}
+    for (var line = 0u; line < {{ length }}u{{ unknown }}; line += 64u) {
+    {% for r in rows %}
+      touched |= {{ m.name }}_word({{ start // 4 }}u + rows{{ r // 2 }}[{{ r % 2 }}] * {{ length // 4 }}u + line / 4u);
+    {% endfor %}
+    }
+  {% endfor %}
     for (var unit = sharer; unit < {{ m.units }}u{{ unknown if m.units <= 8 }}; unit += {{ sharers }}u) {
       let runs = {{ m.name }}_runs(unit);
   {% for r in rows %}
@@ -160,9 +168,13 @@ fn main(
     var squares{{ t }} = 0.0;{% for sum in range(sums) %} var sum{{ t }}_{{ sum }} = 0.0;{% endfor %}
 
     {% endfor %}
+    {{ "var touched = 0u;" if shape.prefetch }}
     {% for m in product.matrices %}
 {{ accumulate(m, loop.index0 * rows | length, rows, loop.first and epsilon is not none) }}
     {% endfor %}
+    {% if shape.prefetch %}
+    sum0_0 += f32(touched & {{ zero }});  // or the reads would be dropped
+    {% endif %}
 
     {% if sharers > 1 %}
       {% for t in tokens %}

@@ -26,6 +26,7 @@ class Matrix:
     first_row: int
     rows: int
     units: int  # in a row
+    spans: tuple[tuple[int, int], ...]  # each plane's start and the length of its rows, in bytes
 
 
 @dataclass(frozen=True)
@@ -41,9 +42,11 @@ class Product:
 
 def _bind_matrix(builder: LaunchBuilder, tensor: TensorInfo, part: Part, index: int) -> Matrix:
     name = builder.bind(f"weights{index}", part.buffer, "read", "vec4u")
-    fields = (field for field, _ in FORMATS[tensor.type].fields)
+    layout, width = FORMATS[tensor.type], tensor.shape[-1]
+    fields, sizes = zip(*layout.fields, strict=True)
+    spans = tuple(zip(part.planes, (size * layout.blocks_per_row(width) for size in sizes), strict=True))
     planes = (*zip(fields, part.planes, strict=True), ("codebook", part.codebook))
-    return Matrix(name, tensor.type.lower(), planes, part.first_row, part.rows, ceil_div(tensor.shape[-1], UNIT))
+    return Matrix(name, tensor.type.lower(), planes, part.first_row, part.rows, ceil_div(width, UNIT), spans)
 
 
 def _ops(branch: Branch) -> list[ops.Product]:

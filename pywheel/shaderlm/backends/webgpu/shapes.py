@@ -30,6 +30,7 @@ class Matvec:
     uniform_input: bool = False  # CPU adapters read uniform buffers up to ten times as fast as storage
     subgroups: bool = False  # with 8 lanes at most: Intel picks a subgroup size for each kernel, and 8 is its least
     dot4: bool = False
+    prefetch: bool = False  # touches its rows first: a CPU cannot foresee so many streams, and would wait for each line
 
     @property
     def features(self) -> tuple[Feature, ...]:
@@ -78,7 +79,11 @@ GPU_PRODUCTS: dict[Role, list[ProductShape]] = {
     "prefill": [Matmul(64, 64, 4, 4), Matmul(64, 64, 8, 8), Matmul(64, 64, 8, 4, f16=True), Matmul(32, 32, 4, 4)],
 }
 _BLOCKED: list[ProductShape] = [Matvec(rows, teams=8, uniform_input=True) for rows in (4, 8, 16)]
-CPU_PRODUCTS: dict[Role, list[ProductShape]] = {"decode": _BLOCKED[:2], "few": _BLOCKED[1:], "prefill": _BLOCKED[1:]}
+CPU_PRODUCTS: dict[Role, list[ProductShape]] = {
+    "decode": [replace(shape, prefetch=True) for shape in _BLOCKED[:2]],
+    "few": _BLOCKED[1:],
+    "prefill": _BLOCKED[1:],
+}
 GPU_ATTENTION = AttentionShape(tiled=True, queries=16, keys_per_split=128)
 CPU_ATTENTION = AttentionShape(tiled=False, queries=4, keys_per_split=16)
 
