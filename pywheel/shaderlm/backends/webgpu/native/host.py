@@ -24,7 +24,8 @@ Message = tuple[int | None, int | None, str, tuple[Any, ...]]
 
 class Host:
     def __init__(self, answers: IO[bytes]) -> None:
-        self.messages: queue.SimpleQueue[Message] = queue.SimpleQueue()
+        # Not SimpleQueue: in Python 3.11 its `get` can overshoot a short timeout, and then waits for ever.
+        self.messages: queue.Queue[Message] = queue.Queue()
         self._answers = answers
         self._answering = threading.Lock()
         self._adapters: list[Any] = []
