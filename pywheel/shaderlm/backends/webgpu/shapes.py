@@ -78,11 +78,11 @@ GPU_PRODUCTS: dict[Role, list[ProductShape]] = {
     "few": [_COOPERATIVE[1], replace(_COOPERATIVE[0], tokens=4), _COOPERATIVE[3], Matmul(32, 8, 2, 2)],
     "prefill": [Matmul(64, 64, 4, 4), Matmul(64, 64, 8, 8), Matmul(64, 64, 8, 4, f16=True), Matmul(32, 32, 4, 4)],
 }
-_BLOCKED: list[ProductShape] = [Matvec(rows, teams=8, uniform_input=True) for rows in (4, 8, 16)]
+_BLOCKED: list[ProductShape] = [Matvec(rows, teams=8, uniform_input=True) for rows in (8, 16)]
 CPU_PRODUCTS: dict[Role, list[ProductShape]] = {
-    "decode": [replace(shape, prefetch=True) for shape in _BLOCKED[:2]],
-    "few": _BLOCKED[1:],
-    "prefill": _BLOCKED[1:],
+    "decode": [Matvec(rows, teams=8, uniform_input=True, prefetch=True) for rows in (4, 8)],
+    "few": _BLOCKED,
+    "prefill": _BLOCKED,
 }
 GPU_ATTENTION = AttentionShape(tiled=True, queries=16, keys_per_split=128)
 CPU_ATTENTION = AttentionShape(tiled=False, queries=4, keys_per_split=16)
