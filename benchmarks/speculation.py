@@ -76,8 +76,8 @@ async def _planted(seed):
         tokenizer = load_tokenizer(file.metadata, file.name)
     sentences = prose_of(PROMPT_TOKENS - 70, PROSE[seed * 10_000 :], tokenizer).split(". ")
     code = str(rng.randrange(1000, 10_000))
-    sentences.insert(len(sentences) * (seed % FACTS * 2 + 1) // (2 * FACTS), f"The code of the red locker is {code}")
-    return f"{'. '.join(sentences)}\n\nWhat is the code of the red locker?", code
+    sentences.insert(len(sentences) * (seed % FACTS * 2 + 1) // (2 * FACTS), f"The PIN of the red locker is {code}")
+    return f"{'. '.join(sentences)}\n\nWhat is the four-digit PIN of the red locker?", code
 
 
 async def sparse_times():
@@ -108,7 +108,7 @@ async def recall():
             prompt, code = await _planted(seed)
             for way in found:
                 options = {"specprefill": way == "sparse", "specprefill_keep_pct": KEPT}
-                found[way] += code in (await engine.chat(prompt, max_tokens=16, temperature=0, **options)).content
+                found[way] += code in (await engine.chat(prompt, max_tokens=24, temperature=0, **options)).content
     return found
 
 
@@ -140,10 +140,11 @@ def tables(results):
         for way, each in figures.items()
     ]
     rows = []
-    for times, found in zip(results.of("sparse").values(), results.of("recall").values(), strict=False):
+    recalled = {way: f"{count} of {FACTS}" for found in results.of("recall").values() for way, count in found.items()}
+    for times in results.of("sparse").values():
         rows += [
-            [name, figure(times[main]), figure(times[whole]), f"{found[way]} of {FACTS}"]
-            for name, way, main, whole in [("Exact", "exact", "exact", "exact"), ("Sparse", "sparse", "main", "whole")]
+            [way.capitalize(), figure(times[main]), figure(times[whole]), recalled.get(way, "not measured")]
+            for way, main, whole in [("exact", "exact", "exact"), ("sparse", "main", "whole")]
         ]
     return {
         "drafts": table(["Task", "Drafts", "Tokens a step", "Tokens a second"], drafted),
