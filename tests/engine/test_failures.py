@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 from shaderlm.engine.requests import Prefill, Sampling
-from shaderlm.errors import ContextOverflowError, QueueFullError, RequestError, ShaderLMError
+from shaderlm.errors import ClosedError, ContextOverflowError, DeviceError, QueueFullError, RequestError
+from shaderlm.weights.gguf_reader import open_gguf
+from shaderlm.weights.source import MemorySource
 from tests.engine.helpers import CACHE_TOKENS, TINY, Reply, asking, assert_as_if_alone, new_prompt, start
 
 
@@ -108,6 +110,21 @@ async def test_prompt_is_never_cut_and_a_reply_ends_with_the_context(generator, 
     await assert_as_if_alone(tiny, reply)
 
 
+@pytest.mark.parametrize("device", ["gpu", "cpu"])
+async def test_logits_that_are_not_numbers_fail_only_their_request(tiny, device):
+    [source], table = tiny.sources, tiny.tensors["token_embd.weight"]
+    data, row = bytearray(await source.read(0, source.size)), table.offset + 5 * table.row_bytes
+    data[row : row + 2] = np.float16("nan").tobytes()
+    async with start(await open_gguf([MemorySource("damaged", bytes(data))]), device) as generator:
+        sampling = Sampling(seed=1, logit_bias={5: -100})
+        broken, sound = (Reply(generator, asking([token], 3, sampling=sampling)) for token in (5, 6))
+        with pytest.raises(DeviceError, match="not a number"):
+            await broken
+        assert (broken.tokens, len((await sound).tokens)) == ([], 3)
+        later = await Reply(generator, asking([7], 3, sampling=sampling))  # in the page that held the broken keys
+    await assert_as_if_alone(tiny, sound, later)
+
+
 async def test_full_queue_refuses_until_it_has_room(tiny):
     async with start(tiny, "cpu", max_queue=2) as generator:
         queued = [Reply(generator, asking([token], 2)) for token in (1, 2)]
@@ -122,7 +139,7 @@ async def test_closing_ends_open_requests(tiny):
         running = await Reply(generator, asking([1], None)).until(lambda event: True)
         queued = Reply(generator, asking([2], None))
     for reply in (running, queued):
-        with pytest.raises(ShaderLMError, match="closed"):
+        with pytest.raises(ClosedError):
             await reply
-    with pytest.raises(ShaderLMError, match="closed"):
+    with pytest.raises(ClosedError):
         generator.generate(asking([1], 1))

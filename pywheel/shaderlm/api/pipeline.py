@@ -23,7 +23,7 @@ from shaderlm.api.token_text import TokenText
 from shaderlm.engine.generation import Generation
 from shaderlm.engine.generator import Generator
 from shaderlm.engine.requests import GenerationRequest, Media, Sampling
-from shaderlm.errors import ClosedError, ContextOverflowError, RequestError, ShaderLMError
+from shaderlm.errors import ClosedError, ContextOverflowError, RequestError
 from shaderlm.limits import MAX_EXACT_OVERFLOW_CHARS
 from shaderlm.media.attachments import Attachments
 from shaderlm.models.checkpoint import Checkpoint
@@ -129,12 +129,7 @@ class Pipeline:
         for index, given in enumerate(request.inputs):
             prompts.append(self._embedded_tokens(given, f"input[{index}]" if len(request.inputs) > 1 else "input"))
             await asyncio.sleep(0)
-        try:
-            return await embed(self.generator, self.pooling, prompts, request.dimensions)
-        except ShaderLMError as error:
-            if self._closed:
-                raise ClosedError from error
-            raise
+        return await embed(self.generator, self.pooling, prompts, request.dimensions)
 
     async def close(self) -> None:
         if not self._closed:

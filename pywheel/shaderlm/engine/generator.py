@@ -20,7 +20,7 @@ from shaderlm.engine.scheduler import Plan, Scheduler
 from shaderlm.engine.sequence import Sequence
 from shaderlm.engine.speculation import Speculator
 from shaderlm.engine.stats import EngineStats
-from shaderlm.errors import ContextOverflowError, OutOfMemoryError, QueueFullError, RequestError, ShaderLMError
+from shaderlm.errors import ClosedError, ContextOverflowError, OutOfMemoryError, QueueFullError, RequestError
 from shaderlm.graph.caches import RING_SLACK
 from shaderlm.graph.step import Drawn, Step
 from shaderlm.models.layers import Use
@@ -96,11 +96,11 @@ class Generator:
             with contextlib.suppress(asyncio.CancelledError):
                 await self._task
             self._task = None
-        self._fail_all(ShaderLMError("The model was closed."))
+        self._fail_all(ClosedError())
 
     def _start(self, sequence: Sequence) -> None:
         if self._closed:
-            raise ShaderLMError("The model was closed.")
+            raise ClosedError
         self._scheduler.add(sequence)
         if self._task is None or self._task.done():
             self._task = asyncio.create_task(self._run())
@@ -110,7 +110,7 @@ class Generator:
 
     def _check(self, request: GenerationRequest) -> None:
         if self._closed:
-            raise ShaderLMError("The model was closed.")
+            raise ClosedError
         if not request.prompt:
             raise RequestError("The prompt is empty.", "prompt")
         if len(request.prompt) + (not request.hidden) > self.context_size:

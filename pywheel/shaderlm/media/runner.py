@@ -9,13 +9,11 @@ from shaderlm.backends.backend import Backend
 from shaderlm.engine.devices import choose_adapter, load_backend
 from shaderlm.engine.options import DeviceChoice, EngineOptions
 from shaderlm.engine.pages import pages_for
-from shaderlm.errors import DeviceError, ShaderLMError
+from shaderlm.errors import ClosedError, DeviceError
 from shaderlm.graph.builder import Graph
 from shaderlm.graph.step import Segment, Step
 from shaderlm.media.encoder import Encoder, Positions, Rows
 from shaderlm.progress import ignore_progress
-
-_CLOSED = "The model was closed."
 
 
 class Runner:
@@ -49,7 +47,7 @@ class Runner:
 
     async def _run(self, graph: Graph, rows: Rows, positions: Positions | None = None, *, causal: bool = False) -> Rows:
         if self._closed:
-            raise ShaderLMError(_CLOSED)
+            raise ClosedError
         if self.backend is None:
             adapter = await choose_adapter(self.name, self.encoder.graph, self.device)
             self.backend = await load_backend(self.encoder.graph, adapter, EngineOptions(), ignore_progress)
@@ -58,6 +56,6 @@ class Runner:
         segment = Segment([0] * len(rows), 0, pages, 0, positions=positions, causal=causal, rows={0: rows})
         done = await self.backend.submit(Step([segment], graph=graph), lambda: self._closed)
         if done is None:
-            raise ShaderLMError(_CLOSED)
+            raise ClosedError
         await done
         return await self.backend.read_hidden(len(rows))

@@ -2,13 +2,13 @@
 
 import json
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import shaderlm_gpu
 from numpy.typing import NDArray
-from pyodide.ffi import JsException, to_js
+from pyodide.ffi import to_js
 
 from shaderlm.backends.webgpu.device import (
     BINDING_TYPES,
@@ -23,15 +23,14 @@ from shaderlm.backends.webgpu.device import (
     Pipeline,
     Recording,
 )
-from shaderlm.backends.webgpu.events import Event
+from shaderlm.backends.webgpu.events import Event, Watchdog
 from shaderlm.errors import DeviceError, OutOfMemoryError
 
 
-async def _result(promise: Awaitable[Any]) -> Any:
-    try:
-        return await promise
-    except JsException as error:
-        raise _device_error(error) from None
+def _watched(promise: Any, watchdog: Watchdog, take: Callable[[Any], Any] = lambda value: value) -> Event[Any]:
+    event: Event[Any] = Event(watchdog)
+    promise.then(lambda value: event.settle(take(value)), lambda error: event.settle(_device_error(error)))
+    return event
 
 
 def _device_error(error: Any) -> DeviceError:
@@ -48,13 +47,8 @@ class BrowserDevice(Device):
         super().__init__(report)
         self._device = device
 
-    def _watched(self, promise: Any, take: Callable[[Any], Any] = lambda value: value) -> Event[Any]:
-        event: Event[Any] = Event(self._watchdog)
-        promise.then(lambda value: event.settle(take(value)), lambda error: event.settle(_device_error(error)))
-        return event
-
     async def _allocate(self, size: int) -> Any:
-        return await self._watched(self._device.allocate(size)).wait()
+        return await _watched(self._device.allocate(size), self._watchdog).wait()
 
     def _free(self, buffer: Buffer) -> None:
         self._device.free(buffer.handle)
@@ -64,7 +58,7 @@ class BrowserDevice(Device):
 
     async def _compile(self, source: str, access: tuple[Access, ...]) -> Pipeline:
         types = to_js([BINDING_TYPES[kind] for kind in access])
-        return Pipeline(await self._watched(self._device.compile(source, types)).wait(), access)
+        return Pipeline(await _watched(self._device.compile(source, types), self._watchdog).wait(), access)
 
     def _record(self, dispatches: Sequence[Dispatch]) -> Any:
         return self._device.record(json.dumps([item.described() for item in dispatches]))
@@ -73,13 +67,13 @@ class BrowserDevice(Device):
         started = time.perf_counter()
         promise = self._device.submit(read.handle if read else None, size, *(item.handle for item in recordings))
         self.counters.encode_seconds += time.perf_counter() - started
-        return self._watched(promise, lambda data: data.to_bytes())
+        return _watched(promise, self._watchdog, lambda data: data.to_bytes())
 
     def copy(self, copies: Sequence[Copy]) -> None:
         self._device.copy(json.dumps([copy.described() for copy in copies]))
 
     async def time_each(self, recording: Recording) -> list[float]:
-        return list(await _result(self._device.timeEach(recording.handle)))
+        return list(await _watched(self._device.timeEach(recording.handle), self._watchdog).wait())
 
     async def read_note(self, name: str) -> str | None:
         note: str | None = await shaderlm_gpu.readNote(name)
@@ -101,11 +95,10 @@ class BrowserAdapter:
         )
 
     async def open(self, report: AdapterReport) -> Device:
-        return BrowserDevice(
-            report, await _result(shaderlm_gpu.open(to_js(list(report.features)), report.binding_bytes))
-        )
+        opening = shaderlm_gpu.open(to_js(list(report.features)), report.binding_bytes)
+        return BrowserDevice(report, await _watched(opening, Watchdog()).wait())
 
 
 async def browser_adapters() -> list[Adapter]:
-    found = await _result(shaderlm_gpu.describeAdapter())
+    found = await _watched(shaderlm_gpu.describeAdapter(), Watchdog()).wait()
     return [BrowserAdapter(found.to_py())] if found else []
