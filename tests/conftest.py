@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,9 @@ pytest_plugins = ["tests.support.browser"]
 # adapter compiles three times as fast and runs half as fast.
 os.environ.setdefault("GALLIVM_PERF", "nopt")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin, and tests run side by side
+
+# A shell's background job ignores Ctrl+C, and so would the commands that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 

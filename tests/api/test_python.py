@@ -2,7 +2,6 @@
 
 import _thread
 import asyncio
-import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
@@ -122,15 +121,6 @@ def test_blocking_twin_from_several_threads(model):
     assert "shaderlm" not in [thread.name for thread in threading.enumerate()]
 
 
-@pytest.fixture
-def interruptible():
-    """A process that a shell starts in the background ignores interrupts."""
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, previous)
-
-
-@pytest.mark.usefixtures("interruptible")
 @pytest.mark.parametrize("stream", [False, True])
 def test_an_interrupt_cancels_the_reply_and_leaves_the_engine_usable(model, stream):
     with shaderlm.load_sync(model.path, device="cpu") as engine:

@@ -5,7 +5,7 @@ import pytest
 
 from shaderlm.graph.step import Segment, Step
 from tests.support.kernels import (
-    FOR_CPUS,
+    AROUND_PLAIN_PRODUCTS,
     FOR_GPUS,
     attention_graph,
     on_numpy,
@@ -14,7 +14,7 @@ from tests.support.kernels import (
     relative_error,
 )
 
-both_shapes = pytest.mark.parametrize("shapes", [FOR_GPUS, FOR_CPUS], ids=["for GPUs", "for CPUs"])
+both_shapes = pytest.mark.parametrize("shapes", AROUND_PLAIN_PRODUCTS.values(), ids=AROUND_PLAIN_PRODUCTS)
 HALF_PRECISION = 2e-3  # the back ends may round a key to neighbouring halves
 
 
@@ -32,6 +32,11 @@ async def test_ragged_prefill_and_split_decode_over_shuffled_pages(device, shape
     assert await relative_error(device, attention_graph(**layer), steps, shapes) < HALF_PRECISION
 
 
+async def test_a_gpus_products_rotate_and_fill_the_cache(device):
+    steps = ragged_steps((33, 2), (1,))
+    assert await relative_error(device, attention_graph(6, 2, 20), steps, FOR_GPUS) < HALF_PRECISION
+
+
 @both_shapes
 async def test_large_heads(device, shapes):
     steps = ragged_steps((70,))
@@ -40,7 +45,7 @@ async def test_large_heads(device, shapes):
 
 @both_shapes
 async def test_a_quantized_cache(device, shapes):
-    steps = ragged_steps((19, 5), (1, 1))
+    steps = ragged_steps((29, 5), (1, 1))
     assert await relative_error(device, attention_graph(2, 2, 96), steps, shapes, "q8_0") < 1e-2
 
 
@@ -61,7 +66,7 @@ async def test_a_ring_holds_what_the_window_needs():
 
 @both_shapes
 async def test_a_segment_whose_tokens_see_each_other(device, shapes):
-    graph, (first, second) = attention_graph(2, 1, 8), ragged_steps((9, 11), (21, 5))
+    graph, (first, second) = attention_graph(2, 1, 8), ragged_steps((9, 11), (28, 5))
     both_ways = Step([dataclasses.replace(second.segments[0], causal=False), second.segments[1]])
     assert await relative_error(device, graph, [first, both_ways], shapes) < HALF_PRECISION
     causal, found = [await outputs_of(await on_numpy(graph), [first, step]) for step in (second, both_ways)]
@@ -71,6 +76,6 @@ async def test_a_segment_whose_tokens_see_each_other(device, shapes):
 async def test_a_layer_that_stays_causal_in_such_a_segment(device):
     graph, [step] = attention_graph(2, 1, 8, always_causal=True), ragged_steps((21,))
     both_ways = Step([dataclasses.replace(step.segments[0], causal=False)])
-    assert await relative_error(device, graph, [both_ways], FOR_CPUS) < HALF_PRECISION
+    assert await relative_error(device, graph, [both_ways], AROUND_PLAIN_PRODUCTS["for CPUs"]) < HALF_PRECISION
     causal, found = [await outputs_of(await on_numpy(graph), [each]) for each in (step, both_ways)]
     np.testing.assert_allclose(found, causal, atol=1e-6)

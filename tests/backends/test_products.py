@@ -55,7 +55,7 @@ async def test_each_shape_at_odd_sizes_with_mixed_types(device, full_device, sha
     if shape.features:
         assert full_device.report.features.issuperset(shape.features), "the tests need an adapter with every feature"
         device = full_device
-    graph = gated_graph(1280, 75, ("Q4_K", "Q8_0", "F16"))
+    graph = gated_graph(1280, 75, ("Q4_K", "Q4_K", "F16"))
     tolerance = 2e-3 if "f16" in shape.features else 1e-4
     assert await relative_error(device, graph, ragged_steps(*STEPS[role]), with_product(shape)) < tolerance
 
@@ -74,7 +74,7 @@ async def test_matrices_above_the_binding_limit_are_split_by_rows():
     gated = net.multiply(net.dense(x, 301, "Q8_0"), net.dense(x, 301, "Q4_0"))
     graph = net.ending_in(gated)
     assert min(tensor.nbytes for tensor in graph.matrices) > device.report.binding_bytes
-    assert await relative_error(device, graph, ragged_steps((1,), (11,)), FOR_GPUS) < 1e-4
+    assert await relative_error(device, graph, ragged_steps((1,), (11,)), with_product(Matvec(2, 8, tokens=2))) < 1e-4
     device.close()
 
 

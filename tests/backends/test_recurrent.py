@@ -4,13 +4,23 @@ import numpy as np
 import pytest
 
 from shaderlm.graph.step import Step
-from tests.support.kernels import FOR_GPUS, delta_graph, on_device, on_numpy, outputs_of, ragged_steps, relative_error
+from tests.support.kernels import (
+    AROUND_PLAIN_PRODUCTS,
+    delta_graph,
+    on_device,
+    on_numpy,
+    outputs_of,
+    ragged_steps,
+    relative_error,
+)
+
+SHAPES = AROUND_PLAIN_PRODUCTS["for GPUs"]
 
 
 @pytest.mark.parametrize("sizes", [(3, 6, 12), (1, 2, 24), (1, 1, 128)], ids=str)
 async def test_ragged_steps_carry_each_sequences_own_state(device, sizes):
     steps = ragged_steps((1, 2, 11), (13, 0, 1), (2, 7, 1))
-    assert await relative_error(device, delta_graph(*sizes), steps, FOR_GPUS) < 1e-4
+    assert await relative_error(device, delta_graph(*sizes), steps, SHAPES) < 1e-4
 
 
 @pytest.mark.parametrize("where", ["gpu", "cpu"])
@@ -19,6 +29,6 @@ async def test_tentative_tokens_and_an_earlier_owner_leave_no_trace(device, wher
     (segment,) = first.segments
     guessed = dataclasses.replace(segment, tokens=[*segment.tokens, 1, 2, 3], tentative=3)
     all_guessed = dataclasses.replace(second.segments[0], tokens=[4] * 10, tentative=10)
-    backend = await (on_device(device, graph, FOR_GPUS) if where == "gpu" else on_numpy(graph))
+    backend = await (on_device(device, graph, SHAPES) if where == "gpu" else on_numpy(graph))
     found = await outputs_of(backend, [first, second, Step([guessed]), Step([all_guessed]), second])
     np.testing.assert_allclose(found[-10:], found[9:19], atol=1e-6)

@@ -9,7 +9,7 @@ from shaderlm.backends.webgpu.self_check import computes_correctly
 from shaderlm.backends.webgpu.shapes import ROLES, Matvec
 from shaderlm.backends.webgpu.weights import upload_weights
 from shaderlm.errors import DeviceError
-from tests.support.kernels import FOR_CPUS, FOR_GPUS, Net
+from tests.support.kernels import AROUND_PLAIN_PRODUCTS, PLAIN_PRODUCT, Net
 
 SOUND, SLOW = Matvec(2, 8, tokens=2), Matvec(2, 1, tokens=2)
 WRONG = Matvec(3, 8, tokens=2, subgroups=True, lanes=3)  # shuffles need a power of two
@@ -83,8 +83,9 @@ async def test_a_gpu_that_fails_the_self_check_falls_back_to_kernels_without_bar
     monkeypatch.setattr(probe.Probe, "cost", AsyncMock(return_value=1e-10))
     monkeypatch.setattr(tuner, "MIN_WEIGHTS", 0)
     monkeypatch.setattr(full_device, "report", dataclasses.replace(full_device.report, software=False))
-    monkeypatch.setattr(shapes, "GPU_PRODUCTS", {role: found[:1] for role, found in shapes.GPU_PRODUCTS.items()})
-    assert await computes_correctly(full_device, FOR_GPUS)
+    for table in ("GPU_PRODUCTS", "CPU_PRODUCTS"):
+        monkeypatch.setattr(shapes, table, {role: [PLAIN_PRODUCT] for role in ROLES})
+    assert await computes_correctly(full_device, AROUND_PLAIN_PRODUCTS["for GPUs"])
 
     def faulty_driver(source, access, compile=full_device.compile):
         """Its exponential is wrong in kernels that use workgroup memory, which no product notices."""
@@ -96,5 +97,7 @@ async def test_a_gpu_that_fails_the_self_check_falls_back_to_kernels_without_bar
     weights = await upload_weights(full_device, graph, lambda _: None)
     for measured in (True, False):  # the second load remembers
         reports = []
-        assert (await tuner.tune(full_device, graph, weights, reports.append)).shapes == FOR_CPUS
+        assert (await tuner.tune(full_device, graph, weights, reports.append)).shapes == AROUND_PLAIN_PRODUCTS[
+            "for CPUs"
+        ]
         assert bool(reports) == measured

@@ -11,7 +11,8 @@ from tests.e2e.scripts import open_hub, write_chat_model
 from tests.support.browser import chromium_options
 
 PERMISSIONS = ["clipboard-read", "clipboard-write", "microphone"]
-CONTEXT = {"viewport": {"width": 1200, "height": 800}, "permissions": PERMISSIONS}
+# Drawing an animation in software takes a tenth of the time.
+CONTEXT = {"viewport": {"width": 1200, "height": 800}, "permissions": PERMISSIONS, "reduced_motion": "reduce"}
 
 
 @pytest.fixture(scope="package")

@@ -11,7 +11,7 @@ from shaderlm.backends.webgpu.adapters import find_adapters
 from shaderlm.backends.webgpu.backend import WebGpuBackend
 from shaderlm.backends.webgpu.device import DEFAULT_BINDING_BYTES
 from shaderlm.backends.webgpu.pace import Pace
-from shaderlm.backends.webgpu.shapes import ROLES, baseline_shapes
+from shaderlm.backends.webgpu.shapes import ROLES, Matvec, baseline_shapes
 from shaderlm.backends.webgpu.tuner import untuned
 from shaderlm.backends.webgpu.weights import upload_weights
 from shaderlm.graph.builder import GraphBuilder
@@ -33,8 +33,13 @@ async def open_device(features=(), binding_bytes=DEFAULT_BINDING_BYTES):
     return await adapter.open(dataclasses.replace(adapter.report, features=granted, binding_bytes=binding_bytes))
 
 
-def with_product(shape):
-    return dataclasses.replace(FOR_GPUS, products=dict.fromkeys(ROLES, shape))
+def with_product(shape, shapes=FOR_GPUS):
+    return dataclasses.replace(shapes, products=dict.fromkeys(ROLES, shape))
+
+
+# For tests of the other kernels: a software adapter takes seconds to compile each real shape of the product.
+PLAIN_PRODUCT = Matvec(2, 8, tokens=1)
+AROUND_PLAIN_PRODUCTS = {"for GPUs": with_product(PLAIN_PRODUCT), "for CPUs": with_product(PLAIN_PRODUCT, FOR_CPUS)}
 
 
 def tensor_of(name, kind, shape, rows):
