@@ -1,5 +1,6 @@
 {# Products with many tokens. A workgroup unpacks one unit of each of its rows into shared memory, beside the matching
-   inputs of its tokens, and each thread multiplies a block of the two. `Matmul` in shapes.py explains the shape. #}
+   inputs of its tokens, and each thread multiplies a block of the two. The next unit is read meanwhile, which hides
+   the wait for it. `Matmul` in shapes.py explains the shape. #}
 {% include "projection.wgsl" %}
 
 {% set across = shape.rows // shape.thread_rows %}
@@ -8,10 +9,30 @@
 {% set tokens = range(shape.thread_tokens) %}
 {% set pairs = range(shape.thread_rows // 2) %}
 {% set element = "vec4<f16>" if shape.f16 else "vec4f" %}
+{% set unpacked = 8 * shape.rows // threads %}{# quads of its row, by each thread #}
+{% set copies = range(8 * shape.tokens // threads) %}{# quads of the input, by each thread #}
 
 // Quads are the outer index, so that neighbouring threads use neighbouring banks.
 var<workgroup> weight_tile: array<array<{{ element }}, {{ shape.rows }}>, 8>;
 var<workgroup> input_tile: array<array<vec4f, {{ shape.tokens }}>, 8>;
+
+{# The tile holds the first row of every pair and then the second, and in each half the matrices take turns. #}
+{% macro of_own_matrix(matrices, statement) %}
+  {% for m in matrices %}
+    {{ "if (place / %du %% 2u == 0u)" % (shape.rows // 4) if not loop.last else "else" if not loop.first }} { {{ statement % m.name }}; }
+  {% endfor %}
+{% endmacro %}
+
+{% macro read_unit(matrices, unit) %}
+      {
+        let next = min({{ unit }}, {{ matrices[0].units - 1 }}u);
+{{ of_own_matrix(matrices, "weights = %s_unit(row, next)") }}
+        let quad = quad_in({{ matrices[0].name }}_runs(next), copied_quad);
+  {% for i in copies %}
+        copy{{ i }} = inside(quad, input[start{{ i }} + quad]);
+  {% endfor %}
+      }
+{% endmacro %}
 
 @compute @workgroup_size({{ threads }})
 fn main(
@@ -24,53 +45,63 @@ fn main(
   if (tile.count == 0u) { return; }
   let column = thread % {{ across }}u;
   let line = thread / {{ across }}u;
+  let place = thread % {{ shape.rows }}u;  // in the tile, of the row that this thread unpacks
+  let copied_quad = thread % 8u;
+  {% for i in copies %}
+  let copied_token{{ i }} = thread / 8u + {{ i * threads // 8 }}u;
+  let start{{ i }} = input_start(tile, copied_token{{ i }});
+  {% endfor %}
 
   {% for product in products %}
   {% set name = "product%d" % loop.index0 %}
+  {% set matrices = product.matrices %}
+  {% import "formats/" ~ matrices[0].format ~ ".wgsl" as format %}
+  {% set block_pairs = product.pairs * across %}
   {{ "} else " if not loop.first }}if (block < {{ product.end_block }}u) {
-    let first_pair = (block - {{ product.first_block }}u) * {{ shape.rows // 2 }}u;
-    {% for m in product.matrices %}
-    {% set s = loop.index0 %}
+    let first_pair = (block - {{ product.first_block }}u) * {{ block_pairs }}u;
+    let rows = {{ name }}_rows(tile, first_pair + place % {{ block_pairs }}u);
+    let row = select(rows.x, rows.y, place >= {{ shape.rows // 2 }}u);
+    var weights: {{ "Quants" if format.unit is defined else "u32" }};
+    {% for i in copies %}var copy{{ i }}: vec4f; {% endfor %}
+
     {% for t in tokens %}
-    {% for p in pairs %}var sum{{ s }}_{{ t }}_{{ p }} = vec2f(); {% endfor %}
+    {% for p in pairs %}var sum{{ t }}_{{ p }} = vec2f(); {% endfor %}
 
     {% endfor %}
-    for (var unit = 0u; unit < {{ m.units }}u; unit++) {
-      // The tile holds the first row of every pair, and then the second.
-      for (var place = thread; place < {{ shape.rows }}u; place += {{ threads }}u) {
-        let rows = {{ name }}_rows(tile, first_pair + place % {{ shape.rows // 2 }}u);
-        let weights = {{ m.name }}_unit(select(rows.x, rows.y, place >= {{ shape.rows // 2 }}u), unit);
-        {% for j in range(8) %}
-        weight_tile[{{ j }}][place] = {{ element }}({{ m.name }}_quad(weights, {{ j }}u));
-        {% endfor %}
+{{ read_unit(matrices, "0u") }}
+    for (var unit = 0u; unit < {{ matrices[0].units }}u; unit++) {
+      {% for k in range(unpacked) %}
+      {
+        let j = {{ "thread / %du * %du + " % (shape.rows, unpacked) if unpacked < 8 }}{{ k }}u;
+        var quad: vec4f;
+{{ of_own_matrix(matrices[:1] if format.unit is defined else matrices, "quad = %s_quad(weights, j)") }}
+        weight_tile[j][place] = {{ element }}(quad);
       }
-      let runs = {{ m.name }}_runs(unit);
-      for (var item = thread; item < {{ 8 * shape.tokens }}u; item += {{ threads }}u) {
-        let j = item % 8u;
-        let quad = quad_in(runs, j);
-        // Eight neighbours read one token's inputs; the exclusive or spreads their writes over the banks.
-        input_tile[j][(item / 8u) ^ j] = inside(quad, input[input_start(tile, item / 8u) + quad]);
-      }
+      {% endfor %}
+      // Neighbours read one token's inputs; the exclusive or spreads their writes over the banks.
+      {% for i in copies %}
+      input_tile[copied_quad][copied_token{{ i }} ^ copied_quad] = copy{{ i }};
+      {% endfor %}
       workgroupBarrier();
+{{ read_unit(matrices, "unit + 1u") }}
       for (var j = 0u; j < 8u; j++) {
         {% for p in pairs %}
         let first{{ p }} = vec4f(weight_tile[j][column + {{ p * across }}u]);
         let second{{ p }} = vec4f(weight_tile[j][column + {{ p * across + shape.rows // 2 }}u]);
         {% endfor %}
         {% for t in tokens %}
-        let x{{ t }} = input_tile[j][(line + {{ t * down }}u) ^ j];
+        let x{{ t }} = input_tile[j][(line ^ j) + {{ t * down }}u];
         {% for p in pairs %}
-        {% set sum = "sum%d_%d_%d" % (s, t, p) %}
+        {% set sum = "sum%d_%d" % (t, p) %}
         {{ sum }} = {% for c in "xyzw" %}fma(vec2f(first{{ p }}.{{ c }}, second{{ p }}.{{ c }}), x{{ t }}.{{ c * 2 }}, {% endfor %}{{ sum }}))));
         {% endfor %}
         {% endfor %}
       }
       workgroupBarrier();
     }
-    {% endfor %}
-    {% for t in tokens %}{% for p in pairs %}
+    {% for t in tokens %}{% for p in range(product.pairs) %}
     {{ name }}_store(tile, line + {{ t * down }}u, first_pair + column + {{ p * across }}u
-      {%- for m in product.matrices %}, sum{{ loop.index0 }}_{{ t }}_{{ p }}{% endfor %});
+      {%- for m in matrices %}, sum{{ t }}_{{ p + loop.index0 * product.pairs }}{% endfor %});
     {% endfor %}{% endfor %}
   {% endfor %}
   }

@@ -54,7 +54,7 @@ fn dot_digits(quants: vec4u, digits: Digits) -> f32 {
 {% endif %}
 
 {# Reads quad j of each token's input, as x<token><suffix>. #}
-{% macro read_inputs(j, suffix, squares) %}
+{% macro read_inputs(j, suffix) %}
         let quad{{ suffix }} = quad_in(runs, {{ j }});
   {% if epsilon is not none %}
         let gain{{ suffix }} = inside(quad{{ suffix }}, norm_weight[quad{{ suffix }}]);
@@ -62,43 +62,49 @@ fn dot_digits(quants: vec4u, digits: Digits) -> f32 {
   {% for t in tokens %}
         let raw{{ t }}{{ suffix }} = inside(quad{{ suffix }}, input[start{{ t }} + quad{{ suffix }}]);
         let x{{ t }}{{ suffix }} = raw{{ t }}{{ suffix }}{{ " * gain" ~ suffix if epsilon is not none }};
-    {% if squares %}
+    {% if epsilon is not none %}
         squares{{ t }} += dot(raw{{ t }}{{ suffix }}, raw{{ t }}{{ suffix }});
     {% endif %}
   {% endfor %}
 {% endmacro %}
 
-{% macro accumulate(m, first_sum, rows, squares) %}
-{% import "formats/" ~ m.format ~ ".wgsl" as format %}
+{# Sum s is that of row s % rows of matrix s // rows. The matrices are of one type, and share each read of the input. #}
+{% macro accumulate(matrices, rows) %}
+{% set first = matrices[0] %}
+{% import "formats/" ~ first.format ~ ".wgsl" as format %}
+{% set sums = range(rows * matrices | length) %}
 {% set packed = shape.dot4 and format.unit is defined %}
-  {% for start, length in m.spans if shape.prefetch and length >= 128 %}
+  {% for length in first.row_bytes %}
+    {% set plane = loop.index0 %}
+    {% if shape.prefetch and length >= 128 %}
     for (var line = 0u; line < {{ length }}u{{ unknown }}; line += 64u) {
-    {% for r in rows %}
-      touched |= {{ m.name }}_word({{ start // 4 }}u + rows{{ r // 2 }}[{{ r % 2 }}] * {{ length // 4 }}u + line / 4u);
-    {% endfor %}
+      {% for m in matrices %}{% for r in range(rows) %}
+      touched |= {{ m.name }}_word({{ m.planes[plane][1] // 4 }}u + rows{{ r // 2 }}[{{ r % 2 }}] * {{ length // 4 }}u + line / 4u);
+      {% endfor %}{% endfor %}
     }
+    {% endif %}
   {% endfor %}
-    for (var unit = sharer; unit < {{ m.units }}u{{ unknown if m.units <= 8 }}; unit += {{ sharers }}u) {
-      let runs = {{ m.name }}_runs(unit);
-  {% for r in rows %}
-      let u{{ r }} = {{ m.name }}_unit(rows{{ r // 2 }}[{{ r % 2 }}], unit);
+    for (var unit = sharer; unit < {{ first.units }}u{{ unknown if first.units <= 8 }}; unit += {{ sharers }}u) {
+      let runs = {{ first.name }}_runs(unit);
+  {% for s in sums %}
+      let u{{ s }} = {{ matrices[s // rows].name }}_unit(rows{{ s % rows // 2 }}[{{ s % 2 }}], unit);
   {% endfor %}
   {% if packed or (shape.tokens == 1 and format.unit is defined) %}
     {# It is cheaper to scale each run's sum than each weight. Floats have no scale, and a loop compiles far sooner. #}
     {% for run in range(2) %}
       {
-      {% for j in range(4) %}{{ read_inputs("%du" % (4 * run + j), "_%d" % j, squares) }}{% endfor %}
+      {% for j in range(4) %}{{ read_inputs("%du" % (4 * run + j), "_%d" % j) }}{% endfor %}
       {% for t in tokens %}
         let ones{{ t }} = dot(x{{ t }}_0 + x{{ t }}_1 + x{{ t }}_2 + x{{ t }}_3, vec4f(1.0));
         {% if packed %}
         let digits{{ t }} = to_digits(x{{ t }}_0, x{{ t }}_1, x{{ t }}_2, x{{ t }}_3);
         {% endif %}
-        {% for r in rows %}
-        sum{{ t }}_{{ first_sum + r }} += {{ m.name }}_scaled(u{{ r }}, {{ run }}u,
+        {% for s in sums %}
+        sum{{ t }}_{{ s }} += {{ first.name }}_scaled(u{{ s }}, {{ run }}u,
           {% if packed %}
-          dot_digits(u{{ r }}.{{ ["first", "second"][run] }}, digits{{ t }}),
+          dot_digits(u{{ s }}.{{ ["first", "second"][run] }}, digits{{ t }}),
           {% else %}
-          {% for j in range(4) %}dot({{ m.name }}_raw(u{{ r }}, {{ 4 * run + j }}u), x{{ t }}_{{ j }}){{ "," if loop.last else " + " }}{% endfor %}
+          {% for j in range(4) %}dot({{ first.name }}_raw(u{{ s }}, {{ 4 * run + j }}u), x{{ t }}_{{ j }}){{ "," if loop.last else " + " }}{% endfor %}
           {% endif %}
           ones{{ t }});
         {% endfor %}
@@ -107,11 +113,11 @@ fn dot_digits(quants: vec4u, digits: Digits) -> f32 {
     {% endfor %}
   {% else %}
       for (var j = 0u; j < 8u{{ unknown if format.unit is not defined }}; j++) {
-{{ read_inputs("j", "", squares) }}
-    {% for r in rows %}
-        let w{{ r }} = {{ m.name }}_quad(u{{ r }}, j);
+{{ read_inputs("j", "") }}
+    {% for s in sums %}
+        let w{{ s }} = {{ matrices[s // rows].name }}_quad(u{{ s }}, j);
       {% for t in tokens %}
-        sum{{ t }}_{{ first_sum + r }} += dot(w{{ r }}, x{{ t }});
+        sum{{ t }}_{{ s }} += dot(w{{ s }}, x{{ t }});
       {% endfor %}
     {% endfor %}
       }
@@ -169,9 +175,7 @@ fn main(
 
     {% endfor %}
     {{ "var touched = 0u;" if shape.prefetch }}
-    {% for m in product.matrices %}
-{{ accumulate(m, loop.index0 * rows | length, rows, loop.first and epsilon is not none) }}
-    {% endfor %}
+{{ accumulate(product.matrices, rows | length) }}
     {% if shape.prefetch %}
     sum0_0 += f32(touched & {{ zero }});  // or the reads would be dropped
     {% endif %}

@@ -67,6 +67,13 @@ async def test_inputs_too_wide_for_a_uniform_binding(device, width):
     assert await relative_error(device, graph, ragged_steps((9,), (1,)), FOR_CPUS) < 1e-4
 
 
+@pytest.mark.parametrize("kinds", [("Q4_K", "Q8_0"), ("F16", "F16")], ids="+".join)
+@pytest.mark.parametrize("shape", [Matvec(2, 2, 4, tokens=1), Matmul(32, 8, 4, 1)], ids=["matvec", "matmul"])
+async def test_gate_and_up_of_two_types_or_of_floats(device, shape, kinds):
+    graph = gated_graph(256, 75, (*kinds, "F32"))
+    assert await relative_error(device, graph, ragged_steps((3,)), with_product(shape)) < 1e-4
+
+
 async def test_matrices_above_the_binding_limit_are_split_by_rows():
     device = await open_device(binding_bytes=256 << 10)
     net = Net()

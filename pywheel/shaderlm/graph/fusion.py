@@ -169,6 +169,7 @@ class _Fuser:
         return (
             isinstance(first.op, ops.Product)
             and first.inputs == node.inputs
+            and first.op.weight.type == node.op.weight.type  # types differ in the order in which they read the input
             and len(branch.sources) < MAX_PRODUCTS
             and not any(map(self._rules.is_split, (first.op.weight, node.op.weight)))
         )

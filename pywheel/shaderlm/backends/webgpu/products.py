@@ -26,7 +26,7 @@ class Matrix:
     first_row: int
     rows: int
     units: int  # in a row
-    spans: tuple[tuple[int, int], ...]  # each plane's start and the length of its rows, in bytes
+    row_bytes: tuple[int, ...]  # in each plane
 
 
 @dataclass(frozen=True)
@@ -44,9 +44,9 @@ def _bind_matrix(builder: LaunchBuilder, tensor: TensorInfo, part: Part, index: 
     name = builder.bind(f"weights{index}", part.buffer, "read", "vec4u")
     layout, width = FORMATS[tensor.type], tensor.shape[-1]
     fields, sizes = zip(*layout.fields, strict=True)
-    spans = tuple(zip(part.planes, (size * layout.blocks_per_row(width) for size in sizes), strict=True))
+    row_bytes = tuple(size * layout.blocks_per_row(width) for size in sizes)
     planes = (*zip(fields, part.planes, strict=True), ("codebook", part.codebook))
-    return Matrix(name, tensor.type.lower(), planes, part.first_row, part.rows, ceil_div(width, UNIT), spans)
+    return Matrix(name, tensor.type.lower(), planes, part.first_row, part.rows, ceil_div(width, UNIT), row_bytes)
 
 
 def _ops(branch: Branch) -> list[ops.Product]:
@@ -108,7 +108,6 @@ def _lower_part(group: Projection, index: int, shape: ProductShape, context: Con
         bind_target(builder, branch, context)
     _bind_input(builder, group, shape, context)
     *stack, rows, width = _ops(group.branches[0])[0].weight.shape
-    pairs, block_pairs = _pairs(shape)
     products: list[Product] = []
     parts: list[Part] = []
     for branch in group.branches:
@@ -118,6 +117,7 @@ def _lower_part(group: Projection, index: int, shape: ProductShape, context: Con
             matrices.append(_bind_matrix(builder, op.weight, parts[-1], len(parts)))
             if isinstance(op, ops.ExpertLinear) and op.bias is not None:
                 builder.bind(f"{matrices[-1].name}_bias", context.weights.vectors[op.bias], "read", "vec2f")
+        pairs, block_pairs = _pairs(shape, len(matrices))
         first = products[-1].end_block if products else 0
         end = first + ceil_div(rows if stack else matrices[0].rows, 2 * block_pairs)
         epilogue = lower_epilogue(builder, branch, context, rows if stack else 0)
@@ -152,11 +152,12 @@ def _lower_part(group: Projection, index: int, shape: ProductShape, context: Con
     )
 
 
-def _pairs(shape: ProductShape) -> tuple[int, int]:
-    """Pairs of output columns for each thread, and for each workgroup."""
+def _pairs(shape: ProductShape, matrices: int) -> tuple[int, int]:
+    """Pairs of output columns for each thread, and for each workgroup. A shape's rows are shared among the matrices."""
     if isinstance(shape, Matvec):
-        return shape.rows // 2, shape.rows // 2 * shape.teams
-    return shape.thread_rows // 2, shape.rows // 2
+        pairs = max(1, shape.rows // 2 // matrices)
+        return pairs, pairs * shape.teams
+    return shape.thread_rows // 2 // matrices, shape.rows // 2 // matrices
 
 
 def _fit(shape: ProductShape, group: Projection, tokens: int, rows: int) -> ProductShape:
@@ -175,6 +176,6 @@ def _fit(shape: ProductShape, group: Projection, tokens: int, rows: int) -> Prod
         shape = replace(shape, uniform_input=False)
     slices = min(shape.slices, ceil_div(_ops(group.branches[0])[0].weight.shape[-1], UNIT * shape.lanes))
     matrices = max(len(branch.sources) for branch in group.branches)
-    sums = tokens * (shape.rows * matrices + 1)
+    sums = tokens * (max(shape.rows, 2 * matrices) + 1)
     writers = shape.teams * (1 if shape.subgroups else shape.lanes)
     return replace(shape, tokens=tokens, slices=max(1, min(slices, WORKGROUP_BYTES // (4 * sums * writers))))

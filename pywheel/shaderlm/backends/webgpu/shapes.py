@@ -8,6 +8,7 @@ from shaderlm.backends.webgpu.device import AdapterReport, Feature
 Role = Literal["decode", "few", "prefill"]
 ROLES: tuple[Role, ...] = ("decode", "few", "prefill")
 FEW_TOKENS = 8
+READS_AT_ONCE = 8  # by a GPU's thread, where there are too few workgroups to hide the wait for each
 
 
 def role_of(tokens: int) -> Role:
@@ -40,11 +41,14 @@ class Matvec:
 
 @dataclass(frozen=True)
 class Matmul:
-    """A workgroup unpacks a tile of `rows` by `tokens` into shared memory; each thread keeps a block of it."""
+    """A workgroup unpacks a tile of `rows` by `tokens` into shared memory; each thread keeps a block of it.
+
+    It must have at least as many threads as rows, and a multiple of eight blocks of tokens.
+    """
 
     rows: int
     tokens: int
-    thread_rows: int
+    thread_rows: int  # a multiple of 4: two matrices may share them, in pairs
     thread_tokens: int
     f16: bool = False  # the weights' tile holds halves
 
@@ -75,7 +79,7 @@ _COOPERATIVE = [
 # The first of each list needs no optional feature. It is the baseline.
 GPU_PRODUCTS: dict[Role, list[ProductShape]] = {
     "decode": [*_COOPERATIVE],
-    "few": [_COOPERATIVE[1], replace(_COOPERATIVE[0], tokens=4), _COOPERATIVE[3], Matmul(32, 8, 2, 2)],
+    "few": [_COOPERATIVE[1], replace(_COOPERATIVE[0], tokens=4), _COOPERATIVE[3], Matmul(32, 8, 4, 1)],
     "prefill": [Matmul(64, 64, 4, 4), Matmul(64, 64, 8, 8), Matmul(64, 64, 8, 4, f16=True), Matmul(32, 32, 4, 4)],
 }
 _BLOCKED: list[ProductShape] = [Matvec(rows, teams=8, uniform_input=True) for rows in (8, 16)]
@@ -100,6 +104,10 @@ class Shapes:
     def threads(self) -> int:
         """In a workgroup of the kernels that are not tuned."""
         return 256 if self.cooperative else 8
+
+    @property
+    def reads_at_once(self) -> int:
+        return READS_AT_ONCE if self.cooperative else 1
 
 
 def product_candidates(report: AdapterReport, role: Role) -> list[ProductShape]:
