@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from shaderlm.backends.webgpu.context import Context
+from shaderlm.backends.webgpu.device import WORKGROUP_BYTES
 from shaderlm.backends.webgpu.launch import Launch, LaunchBuilder, ceil_div
-from shaderlm.backends.webgpu.shapes import FEW_TOKENS, AttentionShape
+from shaderlm.backends.webgpu.shapes import FEW_TOKENS, READS_AT_ONCE, AttentionShape
 from shaderlm.graph import ops
 from shaderlm.graph.caches import CacheType, KeyValueCache, head_words
 from shaderlm.graph.step import MAX_OUTPUTS
@@ -14,6 +15,8 @@ MAX_SPLITS = 32
 TILE_QUADS = 512  # of queries in workgroup memory: half of it
 THREAD_QUADS = 128  # of queries in a thread's registers; more take long to compile
 CPU_LANES = 8
+TILE_KEYS = 64
+MAX_THREADS = 256
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,16 @@ def partials_bytes(node: ops.Node, cache: KeyValueCache, tokens: int) -> int:
     return max(tokens, FEW_TOKENS) * MAX_SPLITS * (node.width // cache.head_size) * (cache.head_size + 4) * 4
 
 
+def _sharing(quads: int, tile: int, team: int) -> dict[str, Any]:
+    """How a workgroup shares a tile of keys. Single tokens make few workgroups, so those get more threads."""
+    keys = max(TILE_KEYS, quads)
+    parts = min(MAX_THREADS // keys, quads) if tile == 1 else 1
+    floats_besides_parts = team * (4 * quads + keys + 16) + keys
+    while parts > 1 and 4 * (floats_besides_parts + team * keys * parts) > WORKGROUP_BYTES:
+        parts //= 2
+    return {"keys": keys, "parts": parts, "batch": READS_AT_ONCE if tile == 1 else READS_AT_ONCE // 2}
+
+
 def lower_attention(node: ops.Node, op: ops.Attention, context: Context) -> list[Launch]:
     shape, cache, splits = context.shapes.attention, _layout(op.cache, context), context.splits
     if cache.window:
@@ -94,6 +107,7 @@ def lower_attention(node: ops.Node, op: ops.Attention, context: Context) -> list
             blocks if shape.tiled else ceil_div(blocks * tile, CPU_LANES),
             context.rows,
             scale=op.scale,
+            **(_sharing(cache.quads, tile, team) if shape.tiled else {}),
             **parameters,
         )
     ]
