@@ -2,6 +2,7 @@
 
 import _thread
 import asyncio
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
@@ -121,6 +122,15 @@ def test_blocking_twin_from_several_threads(model):
     assert "shaderlm" not in [thread.name for thread in threading.enumerate()]
 
 
+@pytest.fixture
+def plain_interrupts():
+    """The server that this module's other tests share would take Ctrl+C for itself."""
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, handler)
+
+
+@pytest.mark.usefixtures("plain_interrupts")
 @pytest.mark.parametrize("stream", [False, True])
 def test_an_interrupt_cancels_the_reply_and_leaves_the_engine_usable(model, stream):
     with shaderlm.load_sync(model.path, device="cpu") as engine:

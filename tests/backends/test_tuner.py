@@ -9,7 +9,7 @@ from shaderlm.backends.webgpu.self_check import computes_correctly
 from shaderlm.backends.webgpu.shapes import ROLES, Matvec
 from shaderlm.backends.webgpu.weights import upload_weights
 from shaderlm.errors import DeviceError
-from tests.support.kernels import AROUND_PLAIN_PRODUCTS, PLAIN_PRODUCT, Net
+from tests.support.kernels import AROUND_PLAIN_PRODUCTS, PLAIN_PRODUCT, Net, with_product
 
 SOUND, SLOW = Matvec(2, 8, tokens=2), Matvec(2, 1, tokens=2)
 WRONG = Matvec(3, 8, tokens=2, subgroups=True, lanes=3)  # shuffles need a power of two
@@ -45,7 +45,8 @@ async def test_a_wrong_or_invalid_shape_never_wins_however_fast(tune):
     assert (await tune([SLOW, WRONG, INVALID, SOUND], {SLOW: 0.3, SOUND: 0.2, WRONG: 0.1, INVALID: 0.1}))[0] == SOUND
 
 
-async def test_an_adapter_on_which_no_shape_is_right_is_refused(tune):
+async def test_an_adapter_on_which_no_shape_is_right_is_refused(tune, monkeypatch):
+    monkeypatch.setattr(tuner, "_fallbacks", lambda report: [with_product(WRONG)])
     with pytest.raises(DeviceError, match="computes wrongly"):
         await tune([WRONG])
 

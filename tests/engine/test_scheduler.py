@@ -146,6 +146,15 @@ class Serving(RuleBasedStateMachine):
         self.cancelled.append(candidates[data.draw(st.integers(0, len(candidates) - 1))].generation)
         self.settle(self.cancelled[-1].cancel)
 
+    @precondition(lambda self: self.backend.interruptible and not self.open_replies())
+    @rule(stem=st.sampled_from(STEMS))
+    def abandon(self, stem):
+        """A step that nobody wants any more is dropped halfway."""
+        self.send(stem, 1)
+        self.cancelled.append(self.readers[-1][0].generation)
+        self.settle(self.cancelled[-1].cancel)
+        self.step(1)
+
     @invariant()
     def nobody_fails_or_waits_for_nothing(self):
         for _, reading in self.readers:
