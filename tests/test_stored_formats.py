@@ -48,6 +48,6 @@ def test_a_tuning_note_of_version_one_is_used_or_else_measured_again():
     report = AdapterReport("A GPU", "Vulkan", "1", False, frozenset(), 128 << 20)
     tuning = tuner._from_note((SAMPLES / "tuning-v1.json").read_text(), report)
     if tuner.NOTE_VERSION == 1:
-        assert (tuning.shapes.products["decode"].rows, tuning.costs["few"], tuning.round_trip) == (2, 2e-12, 0.0004)
+        assert (tuning.shapes.products["decode"].rows, tuning.costs["few"], tuning.round_trip) == (8, 2e-12, 0.0004)
     else:
         assert tuning is None

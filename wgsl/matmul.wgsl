@@ -1,5 +1,5 @@
-{# Products with many tokens. A workgroup unpacks one unit of each of its rows into shared memory, beside the matching
-   inputs of its tokens, and each thread multiplies a block of the two. The next unit is read meanwhile, which hides
+{# Products with many tokens. A workgroup unpacks a stage of each of its rows into shared memory, beside the matching
+   inputs of its tokens, and each thread multiplies a block of the two. The next stage is read meanwhile, which hides
    the wait for it. `Matmul` in shapes.py explains the shape. #}
 {% include "projection.wgsl" %}
 
@@ -9,12 +9,15 @@
 {% set tokens = range(shape.thread_tokens) %}
 {% set pairs = range(shape.thread_rows // 2) %}
 {% set element = "vec4<f16>" if shape.f16 else "vec4f" %}
-{% set unpacked = 8 * shape.rows // threads %}{# quads of its row, by each thread #}
-{% set copies = range(8 * shape.tokens // threads) %}{# quads of the input, by each thread #}
+{% set quads = 8 // shape.stages %}{# of a row, in a stage #}
+{% set unpacked = quads * shape.rows // threads %}{# quads of its row, by each thread #}
+{% set copies = range(quads * shape.tokens // threads) %}{# quads of the input, by each thread #}
 
 // Quads are the outer index, so that neighbouring threads use neighbouring banks.
-var<workgroup> weight_tile: array<array<{{ element }}, {{ shape.rows }}>, 8>;
-var<workgroup> input_tile: array<array<vec4f, {{ shape.tokens }}>, 8>;
+var<workgroup> weight_tile: array<array<{{ element }}, {{ shape.rows }}>, {{ quads }}>;
+var<workgroup> input_tile: array<array<vec4f, {{ shape.tokens }}>, {{ quads }}>;
+
+const STAGES = {{ shape.stages }}u;  // of a unit
 
 {# The tile holds the first row of every pair and then the second, and in each half the matrices take turns. #}
 {% macro of_own_matrix(matrices, statement) %}
@@ -23,11 +26,13 @@ var<workgroup> input_tile: array<array<vec4f, {{ shape.tokens }}>, 8>;
   {% endfor %}
 {% endmacro %}
 
-{% macro read_unit(matrices, unit) %}
+{% macro read_stage(matrices, stage) %}
       {
-        let next = min({{ unit }}, {{ matrices[0].units - 1 }}u);
-{{ of_own_matrix(matrices, "weights = %s_unit(row, next)") }}
-        let quad = quad_in({{ matrices[0].name }}_runs(next), copied_quad);
+        let unit = min({{ stage }} / STAGES, {{ matrices[0].units - 1 }}u);
+        if ({{ stage }} % STAGES == 0u) {
+{{ of_own_matrix(matrices, "weights = %s_unit(row, unit)") }}
+        }
+        let quad = quad_in({{ matrices[0].name }}_runs(unit), {{ stage }} % STAGES * {{ quads }}u + copied_quad);
   {% for i in copies %}
         copy{{ i }} = inside(quad, input[start{{ i }} + quad]);
   {% endfor %}
@@ -46,9 +51,9 @@ fn main(
   let column = thread % {{ across }}u;
   let line = thread / {{ across }}u;
   let place = thread % {{ shape.rows }}u;  // in the tile, of the row that this thread unpacks
-  let copied_quad = thread % 8u;
+  let copied_quad = thread % {{ quads }}u;
   {% for i in copies %}
-  let copied_token{{ i }} = thread / 8u + {{ i * threads // 8 }}u;
+  let copied_token{{ i }} = thread / {{ quads }}u + {{ i * threads // quads }}u;
   let start{{ i }} = input_start(tile, copied_token{{ i }});
   {% endfor %}
 
@@ -68,29 +73,30 @@ fn main(
     {% for p in pairs %}var sum{{ t }}_{{ p }} = vec2f(); {% endfor %}
 
     {% endfor %}
-{{ read_unit(matrices, "0u") }}
-    for (var unit = 0u; unit < {{ matrices[0].units }}u; unit++) {
+{{ read_stage(matrices, "0u") }}
+    for (var stage = 0u; stage < STAGES * {{ matrices[0].units }}u; stage++) {
+      let first_quad = stage % STAGES * {{ quads }}u;
       {% for k in range(unpacked) %}
       {
-        let j = {{ "thread / %du * %du + " % (shape.rows, unpacked) if unpacked < 8 }}{{ k }}u;
+        let j = {{ "thread / %du * %du + " % (shape.rows, unpacked) if unpacked < quads }}{{ k }}u;
         var quad: vec4f;
-{{ of_own_matrix(matrices[:1] if format.unit is defined else matrices, "quad = %s_quad(weights, j)") }}
+{{ of_own_matrix(matrices[:1] if format.unit is defined else matrices, "quad = %s_quad(weights, first_quad + j)") }}
         weight_tile[j][place] = {{ element }}(quad);
       }
       {% endfor %}
       // Neighbours read one token's inputs; the exclusive or spreads their writes over the banks.
       {% for i in copies %}
-      input_tile[copied_quad][copied_token{{ i }} ^ copied_quad] = copy{{ i }};
+      input_tile[copied_quad][copied_token{{ i }} ^ (copied_quad * STAGES)] = copy{{ i }};
       {% endfor %}
       workgroupBarrier();
-{{ read_unit(matrices, "unit + 1u") }}
-      for (var j = 0u; j < 8u; j++) {
+{{ read_stage(matrices, "(stage + 1u)") }}
+      for (var j = 0u; j < {{ quads }}u; j++) {
         {% for p in pairs %}
         let first{{ p }} = vec4f(weight_tile[j][column + {{ p * across }}u]);
         let second{{ p }} = vec4f(weight_tile[j][column + {{ p * across + shape.rows // 2 }}u]);
         {% endfor %}
         {% for t in tokens %}
-        let x{{ t }} = input_tile[j][(line ^ j) + {{ t * down }}u];
+        let x{{ t }} = input_tile[j][(line ^ (j * STAGES)) + {{ t * down }}u];
         {% for p in pairs %}
         {% set sum = "sum%d_%d" % (t, p) %}
         {{ sum }} = {% for c in "xyzw" %}fma(vec2f(first{{ p }}.{{ c }}, second{{ p }}.{{ c }}), x{{ t }}.{{ c * 2 }}, {% endfor %}{{ sum }}))));

@@ -1,12 +1,15 @@
 {# Draws a token from each row: the best score after adding Gumbel noise, which needs no sort and, by default, one
    pass. Top-k and top-p find their cutoff by radix selection on each token's distance below the best. #}
-{% from "stripes.wgsl" import each_quad %}
 {% include "draw.wgsl" %}
 
 const KEY_UNITS = 524288.0;  // of a distance; 24 bits reach 32, beyond which a token's chance is below 1e-13
 const FARTHEST = 0xffffffu;
 
 var<workgroup> bins: array<atomic<u32>, 256>;
+
+fn read_scores(row: u32, quad: u32) -> vec4f {
+  return select(vec4f(LOWEST), scores[row * QUADS + quad], ids_of(quad) < vec4u(VOCAB));
+}
 
 fn distances(values: vec4f, top: f32, temperature: f32) -> vec4f {
   return min(top - values, vec4f(64.0 * temperature)) / temperature;
@@ -35,8 +38,8 @@ fn select_key(row: u32, thread: u32, top: f32, temperature: f32, limit: u32, goa
     let shift = 16u - 8u * digit;
     for (var bin = thread; bin < 256u; bin += THREADS) { atomicStore(&bins[bin], 0u); }
     workgroupBarrier();
-    {% call each_quad("scores", batch) %}
-      let distance = distances(values, top, temperature);
+    for (var quad = thread; quad < QUADS; quad += THREADS) {
+      let distance = distances(read_scores(row, quad), top, temperature);
       let keys = keys_of(distance);
       let counted = (keys <= vec4u(limit)) & ((keys >> vec4u(shift + 8u)) == vec4u(prefix));
       if (any(counted)) {
@@ -45,7 +48,7 @@ fn select_key(row: u32, thread: u32, top: f32, temperature: f32, limit: u32, goa
         if (counted[{{ j }}]) { atomicAdd(&bins[(keys[{{ j }}] >> shift) & 255u], weights[{{ j }}]); }
         {% endfor %}
       }
-    {% endcall %}
+    }
     workgroupBarrier();
     var bin = 0u;
     for (; bin < 255u; bin++) {
@@ -67,10 +70,10 @@ fn cutoff(row: u32, thread: u32, top: f32, draw: Draw) -> u32 {
   }
   if (draw.top_p < 1.0) {
     var mass = 0.0;
-    {% call each_quad("scores", batch) %}
-      let distance = distances(values, top, draw.temperature);
+    for (var quad = thread; quad < QUADS; quad += THREADS) {
+      let distance = distances(read_scores(row, quad), top, draw.temperature);
       mass += dot(select(vec4f(), exp(-distance), keys_of(distance) <= vec4u(limit)), vec4f(1.0));
-    {% endcall %}
+    }
     let goal = max(u32(draw.top_p * 0x1p30), 1u);
     limit = select_key(row, thread, top, draw.temperature, limit, goal, 0x1p30 / sum_of_all(thread, mass));
   }
@@ -83,17 +86,17 @@ const BROKEN = Best(3e38, 0xfffffffeu);
 fn choose(row: u32, thread: u32, temperature: f32, key: vec2u, top: f32, limit: u32) -> Best {
   var best = NONE;
   var broken = false;
-  {% call each_quad("scores", batch) %}
-    var noisy = values;
+  for (var quad = thread; quad < QUADS; quad += THREADS) {
+    var values = read_scores(row, quad);
     broken |= any(not_finite(values));
     if (temperature > 0.0) {
       var kept = values > vec4f(LOWEST);
       if (limit < FARTHEST) { kept &= keys_of(distances(values, top, temperature)) <= vec4u(limit); }
-      if (any(kept)) { noisy += temperature * gumbel_noise(ids_of(quad), key); }
-      noisy = select(vec4f(LOWEST), noisy, kept);
+      if (!any(kept)) { continue; }
+      values = select(vec4f(LOWEST), values + temperature * gumbel_noise(ids_of(quad), key), kept);
     }
-    best = better(best, best_in_quad(noisy, ids_of(quad)));
-  {% endcall %}
+    best = better(best, best_in_quad(values, ids_of(quad)));
+  }
   if (broken) { best = BROKEN; }
   return best_of_all(thread, best);
 }

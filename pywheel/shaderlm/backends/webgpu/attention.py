@@ -6,7 +6,7 @@ from typing import Any
 from shaderlm.backends.webgpu.context import Context
 from shaderlm.backends.webgpu.device import WORKGROUP_BYTES
 from shaderlm.backends.webgpu.launch import Launch, LaunchBuilder, ceil_div
-from shaderlm.backends.webgpu.shapes import FEW_TOKENS, READS_AT_ONCE, AttentionShape
+from shaderlm.backends.webgpu.shapes import FEW_TOKENS, AttentionShape
 from shaderlm.graph import ops
 from shaderlm.graph.caches import CacheType, KeyValueCache, head_words
 from shaderlm.graph.step import MAX_OUTPUTS
@@ -16,7 +16,8 @@ TILE_QUADS = 512  # of queries in workgroup memory: half of it
 THREAD_QUADS = 128  # of queries in a thread's registers; more take long to compile
 CPU_LANES = 8
 TILE_KEYS = 64
-MAX_THREADS = 256
+KEY_PARTS = 2  # threads that share one key, for a single token
+READS_AT_ONCE = 8  # by a GPU's thread, since there are too few workgroups to hide the wait for each
 
 
 @dataclass(frozen=True)
@@ -64,10 +65,8 @@ def partials_bytes(node: ops.Node, cache: KeyValueCache, tokens: int) -> int:
 def _sharing(quads: int, tile: int, team: int) -> dict[str, Any]:
     """How a workgroup shares a tile of keys. Single tokens make few workgroups, so those get more threads."""
     keys = max(TILE_KEYS, quads)
-    parts = min(MAX_THREADS // keys, quads) if tile == 1 else 1
-    floats_besides_parts = team * (4 * quads + keys + 16) + keys
-    while parts > 1 and 4 * (floats_besides_parts + team * keys * parts) > WORKGROUP_BYTES:
-        parts //= 2
+    shared_bytes = 4 * (team * (4 * quads + keys * (KEY_PARTS + 1) + 16) + keys)
+    parts = KEY_PARTS if tile == 1 and quads >= KEY_PARTS and shared_bytes <= WORKGROUP_BYTES else 1
     return {"keys": keys, "parts": parts, "batch": READS_AT_ONCE if tile == 1 else READS_AT_ONCE // 2}
 
 

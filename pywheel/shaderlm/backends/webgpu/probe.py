@@ -10,7 +10,7 @@ from shaderlm.backends.webgpu.context import Context, allocate_numbers
 from shaderlm.backends.webgpu.device import UNIFORM_BYTES, Buffer, Device, Recording
 from shaderlm.backends.webgpu.launch import compile_launches
 from shaderlm.backends.webgpu.products import lower_projection
-from shaderlm.backends.webgpu.shapes import ProductShape, Role, baseline_shapes
+from shaderlm.backends.webgpu.shapes import ROLES, ProductShape, Role, baseline_shapes
 from shaderlm.backends.webgpu.weights import Weights
 from shaderlm.errors import DeviceError
 from shaderlm.graph import ops
@@ -93,7 +93,7 @@ class Probe:
 
     async def _record(self, role: Role, shape: ProductShape, matrices: list[TensorInfo]) -> list[Recording]:
         step, inputs, output, numbers = self._buffers
-        tokens, shapes = self._tokens[role], replace(baseline_shapes(True), products={role: shape})
+        tokens, shapes = self._tokens[role], replace(baseline_shapes(True), products=dict.fromkeys(ROLES, shape))
         recordings = []
         for matrix in matrices:
             x = ops.Node(ops.OutputRows(), (), self._width)

@@ -142,7 +142,7 @@ class Programs:
         vocab = key.vocab
         logits = scores = self._buffers["outputs"]
         results = await self.scratch("results", 4 * MAX_OUTPUTS * (2 + 2 * MAX_TOP_LOGPROBS))
-        quads, threads, batch = ceil_div(vocab, 4), self.shapes.threads, self.shapes.reads_at_once
+        threads = self.shapes.threads
         launches = []
 
         def add(template: str, *, reads: dict[str, tuple[Buffer, str]], writes: dict[str, tuple[Buffer, str]]) -> None:
@@ -150,7 +150,7 @@ class Programs:
             builder.bind("step", self._buffers["step"], "uniform", "Step")
             for name, (buffer, element) in {"words": (self._buffers["step"], "u32"), **reads, **writes}.items():
                 builder.bind(name, buffer, "write" if name in writes else "read", element)
-            launches.append(builder.launch(template, key.rows, vocab=vocab, quads=quads, threads=threads, batch=batch))
+            launches.append(builder.launch(template, key.rows, vocab=vocab, quads=ceil_div(vocab, 4), threads=threads))
 
         cells = self._buffers["cells"], "i32"
         if key.adjusts:  # into a copy, since logprobs are those of the raw logits

@@ -3,16 +3,17 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from shaderlm.backends.webgpu.device import AdapterReport, Feature
+from shaderlm.backends.webgpu.device import WORKGROUP_BYTES, AdapterReport, Feature
+from shaderlm.weights.formats import UNIT
 
 Role = Literal["decode", "few", "prefill"]
 ROLES: tuple[Role, ...] = ("decode", "few", "prefill")
 FEW_TOKENS = 8
-READS_AT_ONCE = 8  # by a GPU's thread, where there are too few workgroups to hide the wait for each
+PREFILL_TOKENS = 33  # at least: fewer leave large tiles half empty, and make too few of them to fill a GPU
 
 
 def role_of(tokens: int) -> Role:
-    return "decode" if tokens == 1 else "few" if tokens <= FEW_TOKENS else "prefill"
+    return "decode" if tokens == 1 else "few" if tokens < PREFILL_TOKENS else "prefill"
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,11 @@ class Matmul:
     def features(self) -> tuple[Feature, ...]:
         return ("f16",) if self.f16 else ()
 
+    @property
+    def stages(self) -> int:
+        """A large tile takes each unit of weights in two halves, to fit."""
+        return 1 if 4 * UNIT * (self.rows + self.tokens) <= WORKGROUP_BYTES else 2
+
 
 @dataclass(frozen=True)
 class AttentionShape:
@@ -69,18 +75,17 @@ class AttentionShape:
 ProductShape = Matvec | Matmul
 
 _COOPERATIVE = [
-    Matvec(rows=4, teams=4, lanes=8, slices=4),
-    Matvec(rows=2, teams=4, lanes=8, slices=4),
-    Matvec(rows=4, teams=2, lanes=32, slices=1),
+    Matvec(rows=4, teams=2, lanes=8, slices=8),
+    Matvec(rows=8, teams=2, lanes=8, slices=8),
     Matvec(rows=4, teams=4, lanes=8, slices=4, subgroups=True),
-    Matvec(rows=4, teams=8, lanes=8, slices=2, subgroups=True),
-    Matvec(rows=8, teams=4, lanes=8, slices=4, subgroups=True, dot4=True),
+    Matvec(rows=8, teams=2, lanes=8, slices=8, subgroups=True),
+    Matvec(rows=8, teams=1, lanes=8, slices=16, subgroups=True, dot4=True),
 ]
 # The first of each list needs no optional feature. It is the baseline.
 GPU_PRODUCTS: dict[Role, list[ProductShape]] = {
     "decode": [*_COOPERATIVE],
-    "few": [_COOPERATIVE[1], replace(_COOPERATIVE[0], tokens=4), _COOPERATIVE[3], Matmul(32, 8, 4, 1)],
-    "prefill": [Matmul(64, 64, 4, 4), Matmul(64, 64, 8, 8), Matmul(64, 64, 8, 4, f16=True), Matmul(32, 32, 4, 4)],
+    "few": [replace(_COOPERATIVE[0], tokens=4), *_COOPERATIVE[2:4], Matmul(32, 8, 4, 1)],
+    "prefill": [Matmul(64, 64, 4, 8), Matmul(128, 64, 8, 8), Matmul(64, 64, 8, 4, f16=True), Matmul(32, 32, 4, 4)],
 }
 _BLOCKED: list[ProductShape] = [Matvec(rows, teams=8, uniform_input=True) for rows in (8, 16)]
 CPU_PRODUCTS: dict[Role, list[ProductShape]] = {
@@ -88,7 +93,7 @@ CPU_PRODUCTS: dict[Role, list[ProductShape]] = {
     "few": _BLOCKED,
     "prefill": _BLOCKED,
 }
-GPU_ATTENTION = AttentionShape(tiled=True, queries=16, keys_per_split=128)
+GPU_ATTENTION = AttentionShape(tiled=True, queries=16, keys_per_split=64)
 CPU_ATTENTION = AttentionShape(tiled=False, queries=4, keys_per_split=16)
 
 
@@ -104,10 +109,6 @@ class Shapes:
     def threads(self) -> int:
         """In a workgroup of the kernels that are not tuned."""
         return 256 if self.cooperative else 8
-
-    @property
-    def reads_at_once(self) -> int:
-        return READS_AT_ONCE if self.cooperative else 1
 
 
 def product_candidates(report: AdapterReport, role: Role) -> list[ProductShape]:

@@ -64,14 +64,18 @@ async def _measure(device: Device, probe: Probe, on_progress: OnProgress) -> Tun
 
     report = device.report
     trials = [(role, shape) for role in ROLES for shape in product_candidates(report, role)]
+    timed: dict[tuple[Role, ProductShape], float] = {}
+    for done, trial in enumerate(trials):
+        on_progress(Progress("tune", report.name, done, len(trials)))
+        if await probe.is_correct(*trial):
+            timed[trial] = await probe.cost(*trial, round_trip)
     products: dict[Role, ProductShape] = {}
     costs: dict[Role, float] = {}
-    for done, (role, shape) in enumerate(trials):
-        on_progress(Progress("tune", report.name, done, len(trials)))
-        if await probe.is_correct(role, shape):
-            cost = await probe.cost(role, shape, round_trip)
-            if cost < MARGIN * costs.get(role, math.inf):
-                products[role], costs[role] = shape, cost
+    for (role, shape), cost in timed.items():
+        if not report.software:  # a GPU that has been idle can run at half its speed for the first trials
+            cost = min(cost, await probe.cost(role, shape, round_trip))
+        if cost < MARGIN * costs.get(role, math.inf):
+            products[role], costs[role] = shape, cost
     on_progress(Progress("tune", report.name, len(trials), len(trials)))
     tuned = replace(baseline_shapes(report.software), products=products)
     if len(products) == len(ROLES) and (report.software or await computes_correctly(device, tuned)):
