@@ -75,6 +75,13 @@ async def test_suppressed_tokens_must_be_ids():
         describe_model(replace(file, metadata={**file.metadata, SUPPRESS: ["<audio|>"]}))
 
 
+async def test_a_scale_that_would_be_ignored_is_refused():
+    file, name = await model("qwen2"), "blk.0.attn_q.scale"
+    scale = replace(file.tensors["output_norm.weight"], name=name, shape=(1,), row_bytes=4)
+    with pytest.raises(ModelError, match=f"{name} is a separate scale"):
+        describe_model(replace(file, tensors={**file.tensors, name: scale}))
+
+
 def test_gemmas_markers_are_read_whatever_their_type_and_no_space_follows_them():
     markers, metadata = ["<start_of_turn>", "<start_of_image>", "<end_of_image>"], character_metadata("llama")
     for key, values in {"tokens": markers, "token_type": [NORMAL] * 3, "scores": [0.0] * 3}.items():
