@@ -51,12 +51,34 @@ async def test_a_whole_prompt_on_webgpu():
         assert engine.device.startswith("WebGPU") and runner_of(engine).backend.device.label == engine.device
 
 
-@pytest.mark.parametrize("family", ["gemma4", "gemma4_unified", "qwen35"])  # Chromium runs SmolVLM
+@pytest.mark.parametrize("family", ["gemma4", "gemma4_unified", "qwen35"])
 async def test_the_encoder_on_webgpu(family):
     async with await load(family) as engine:  # which spares compiling the language model
         runner_of(engine).device = "gpu"
         assert_as_recorded(await engine.chat(question("wide"), **GREEDY), family, "wide")
         assert runner_of(engine).backend.device.label.startswith("WebGPU")
+
+
+@pytest.mark.parametrize("family", ["gemma3", "gemma4", "gemma4_unified", "qwen35"])
+async def test_the_encoder_on_the_pages_adapter(family, in_chromium):
+    device, best = in_chromium.run(
+        """
+        import shaderlm
+
+        async with await shaderlm.load([await fetch_blob(url) for url in urls], device="cpu") as engine:
+            runner = engine._pipeline.attachments.runners["image"]
+            runner.device = "gpu"
+            reply = await engine.chat(messages, **options)
+            device = runner.backend.device.label
+        device, [(each.id, each.logprob) for each in reply.tokens[0].top_logprobs]
+        """,
+        urls=[in_chromium.serve(path) for path in await vision_gguf(family)],
+        messages=question("wide"),
+        options=GREEDY,
+    )
+    assert device.startswith("WebGPU")
+    ids, logprobs = zip(*best, strict=True)
+    np.testing.assert_allclose(logprobs, recorded(family)["wide"][0, list(ids)], atol=TOLERANCE)
 
 
 @pytest.mark.parametrize("family", [name for name in FAMILIES if name != "gemma4_unified"])  # newer than our llama.cpp
