@@ -21,6 +21,7 @@ from tests.support.hearing import (
     write_hearing_model,
 )
 from tests.support.llama_media import assert_llama_cpp_accepts
+from tests.support.page_encoder import chat_with_encoder_in_page
 from tests.support.random_vision import GREEDY, TOLERANCE
 from tests.support.serving import serve_model, user
 
@@ -79,23 +80,11 @@ async def test_the_encoder_on_webgpu(files):
 
 
 def test_the_encoder_on_the_pages_adapter(files, in_chromium):
-    device, prompt_tokens, logprobs = in_chromium.run(
-        """
-        import shaderlm
-
-        async with await shaderlm.load([await fetch_blob(url) for url in urls], device="cpu") as engine:
-            runner = engine._pipeline.attachments.runners["audio"]
-            runner.device = "gpu"
-            reply = await engine.chat(messages, **options)
-            device = runner.backend.device.label
-        device, reply.usage.prompt_tokens, [(each.id, each.logprob) for each in reply.tokens[0].top_logprobs]
-        """,
-        urls=[in_chromium.serve(path) for path in files["gemma4"]],
-        messages=question(sound("low")),
-        options=FIRST_TOKEN,
+    device, prompt_tokens, logprobs = chat_with_encoder_in_page(
+        in_chromium, files["gemma4"], "audio", question(sound("low")), FIRST_TOKEN
     )
     assert device.startswith("WebGPU")
-    assert_as_recorded(prompt_tokens, dict(logprobs), "gemma4", "low")
+    assert_as_recorded(prompt_tokens, logprobs, "gemma4", "low")
 
 
 def test_llama_cpps_tool_accepts_the_import(files, tmp_path):

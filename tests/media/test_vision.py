@@ -11,6 +11,7 @@ from shaderlm.events import Token
 from shaderlm.media import attachments
 from tests.support.llama_media import LLAMA_ON_CPU, assert_llama_cpp_accepts
 from tests.support.llama_server import llama_server
+from tests.support.page_encoder import chat_with_encoder_in_page
 from tests.support.pictures import drawing, picture_part, saved
 from tests.support.random_vision import (
     FAMILIES,
@@ -61,24 +62,11 @@ async def test_the_encoder_on_webgpu(family):
 
 @pytest.mark.parametrize("family", ["gemma3", "gemma4", "gemma4_unified", "qwen35"])
 async def test_the_encoder_on_the_pages_adapter(family, in_chromium):
-    device, best = in_chromium.run(
-        """
-        import shaderlm
-
-        async with await shaderlm.load([await fetch_blob(url) for url in urls], device="cpu") as engine:
-            runner = engine._pipeline.attachments.runners["image"]
-            runner.device = "gpu"
-            reply = await engine.chat(messages, **options)
-            device = runner.backend.device.label
-        device, [(each.id, each.logprob) for each in reply.tokens[0].top_logprobs]
-        """,
-        urls=[in_chromium.serve(path) for path in await vision_gguf(family)],
-        messages=question("wide"),
-        options=GREEDY,
-    )
+    files = await vision_gguf(family)
+    device, _, best = chat_with_encoder_in_page(in_chromium, files, "image", question("wide"), GREEDY)
     assert device.startswith("WebGPU")
-    ids, logprobs = zip(*best, strict=True)
-    np.testing.assert_allclose(logprobs, recorded(family)["wide"][0, list(ids)], atol=TOLERANCE)
+    assert best
+    np.testing.assert_allclose(list(best.values()), recorded(family)["wide"][0, list(best)], atol=TOLERANCE)
 
 
 @pytest.mark.parametrize("family", [name for name in FAMILIES if name != "gemma4_unified"])  # newer than our llama.cpp
