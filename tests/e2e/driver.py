@@ -173,11 +173,13 @@ class App:
         await (await chooser.value).set_files(files)
 
     async def drop(self, paths):
+        """Lets go just as the pointer reaches another element, where a page most easily loses a drop."""
         session = await self.page.context.new_cdp_session(self.page)
         data = {"items": [], "files": [str(path) for path in paths], "dragOperationsMask": 1}
-        for step in ("dragEnter", "dragOver", "drop"):
-            await session.send("Input.dispatchDragEvent", {"type": step, "x": 600, "y": 300, "data": data})
+        for step, y in (("dragEnter", 10), ("dragOver", 10), ("drop", 300)):
+            await session.send("Input.dispatchDragEvent", {"type": step, "x": 600, "y": y, "data": data})
         await session.detach()
+        await expect(self.page.get_by_text("Drop a model to load it")).to_be_hidden()
 
     async def stored_models(self, name=""):
         """The text of each entry under "On this device" that holds `name`."""

@@ -53,10 +53,11 @@ export function useFileDrop(): boolean {
     const handle = (event: DragEvent) => {
       if (!event.dataTransfer?.types.includes("Files")) return;
       event.preventDefault();
-      setOver(event.type === "dragover" || (event.type === "dragleave" && event.relatedTarget !== null));
+      setOver(event.type === "dragleave" ? event.relatedTarget !== null : event.type !== "drop");
       if (event.type === "drop") void acceptDrop(event.dataTransfer);
     };
-    for (const type of ["dragover", "dragleave", "drop"] as const) addEventListener(type, handle);
+    // Unless `dragenter` is cancelled too, the browser refuses a drop on an element that the pointer has just reached.
+    for (const type of ["dragenter", "dragover", "dragleave", "drop"] as const) addEventListener(type, handle);
   }, []);
   return over;
 }
