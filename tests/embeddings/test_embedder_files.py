@@ -1,8 +1,5 @@
 """WordPiece, and the import of sentence-transformers folders."""
 
-import json
-import subprocess
-
 import pytest
 
 from shaderlm.errors import ModelError
@@ -11,7 +8,7 @@ from shaderlm.weights.importer import flat_name, needed_files
 from shaderlm.weights.resolve import open_model
 from tests.support.embedders import TEXTS, cosines, recorded, write_decoder_embedder, write_pooling
 from tests.support.importing import imported
-from tests.support.models import llama_tool
+from tests.support.llama_server import llama_server
 from tests.support.vocabularies import SAMPLES
 from tests.text.recorded.record_tokens import llama_tokenize
 
@@ -44,9 +41,10 @@ async def test_llama_cpp_embeds_with_our_imports(minilm, tmp_path):
     decoder = await open_model(write_decoder_embedder(tmp_path), quantize="none")
     decoder.close()
     for file, name in ((minilm, "mean"), (decoder, "decoder")):
-        command = [llama_tool("llama-embedding"), "-m", file.sources[0].name, "-p", TEXTS[0], "-t", "1", "--no-warmup"]
-        output = subprocess.run([*command, "--embd-output-format", "array"], capture_output=True, check=True).stdout
-        assert cosines(json.loads(output), recorded(name)[:1]).min() > 0.999
+        # llama-embedding prints through a logging thread, and on a busy machine may exit before that has written.
+        with llama_server(file.sources[0].name, "--embeddings", "--threads", 1) as server:
+            (found,) = server.post("/v1/embeddings", input=TEXTS[0])["data"]
+        assert cosines([found["embedding"]], recorded(name)[:1]).min() > 0.999
 
 
 async def test_the_pooling_is_found_where_there_are_no_subfolders(tmp_path):
