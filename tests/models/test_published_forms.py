@@ -75,8 +75,11 @@ async def test_suppressed_tokens_must_be_ids():
         describe_model(replace(file, metadata={**file.metadata, SUPPRESS: ["<audio|>"]}))
 
 
-async def test_a_scale_that_would_be_ignored_is_refused():
-    file, name = await model("qwen2"), "blk.0.attn_q.scale"
+@pytest.mark.parametrize(
+    ("family", "name"), [("qwen2", "blk.0.attn_q.scale"), ("qwen3moe", "blk.0.ffn_gate_inp.scale")]
+)
+async def test_a_scale_that_would_be_ignored_is_refused(family, name):
+    file = await model(family)
     scale = replace(file.tensors["output_norm.weight"], name=name, shape=(1,), row_bytes=4)
     with pytest.raises(ModelError, match=f"{name} is a separate scale"):
         describe_model(replace(file, tensors={**file.tensors, name: scale}))

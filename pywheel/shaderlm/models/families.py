@@ -34,8 +34,6 @@ FAMILIES: dict[str, Callable[[Layers], Graph]] = {
     "qwen3moe": qwen3moe,
     "smollm3": smollm3,
 }
-# A file can give any matrix a scale. The families read only these, and without another the logits would be wrong.
-_APPLIED_SCALES = (".ffn_down_exps.scale", ".ffn_gate_inp.scale")
 
 
 @dataclass(frozen=True)
@@ -55,8 +53,10 @@ def describe_model(file: ModelFile, use: Use | None = None) -> Model:
         raise checkpoint.error(f"unknown architecture {checkpoint.architecture!r}; supported are {', '.join(FAMILIES)}")
     if not file.tensors:
         raise checkpoint.error("the file holds a vocabulary but no weights")
+    # A file can give any matrix a scale. Only these are read, and without another the logits would be wrong.
+    applied = (".ffn_down_exps.scale", *([".ffn_gate_inp.scale"] if checkpoint.architecture == "gemma4" else []))
     for name in file.tensors:
-        if name.endswith(".scale") and not name.endswith(_APPLIED_SCALES):
+        if name.endswith(".scale") and not name.endswith(applied):
             raise checkpoint.error(f"the tensor {name} is a separate scale, which is not supported")
     layers = Layers(checkpoint, use or Use())
     graph = FAMILIES[checkpoint.architecture](layers)
