@@ -138,6 +138,26 @@ async def test_attachments_in_the_usual_encodings(app, tmp_path):
     assert dict(re.findall(r"File: (.*)\.txt\n```\n(.*\n)```", content)) == texts
 
 
+@pytest.mark.parametrize("any_app", ["page"], indirect=True)
+async def test_a_message_does_not_leave_without_a_file_that_is_being_read(app, tmp_path):
+    (tmp_path / "late.txt").write_text("From a slow disk.")
+    await app.page.evaluate("""() => {
+        const released = new Promise((resolve) => (window.release = resolve));
+        File.prototype.arrayBuffer = function () {
+            delete File.prototype.arrayBuffer;
+            return released.then(() => this.arrayBuffer());
+        };
+    }""")
+    await app.box.fill(CUES["hello"])
+    await app.drop([tmp_path / "late.txt"])
+    await expect(app.button("Send")).to_be_disabled()
+    await app.box.press("Enter")
+    await app.page.evaluate("release()")
+    await app.click("Send")
+    await expect(app.replies).to_contain_text([SCRIPTS["hello"]])
+    assert "From a slow disk." in (await app.last_request())["messages"][0]["content"]
+
+
 async def test_json_mode_enforces_the_schema(app):
     schema = {"type": "object", "properties": {"mood": {"enum": ["glad", "sad"]}}, "required": ["mood"]}
     await app.change_settings({"Thinking": False, "JSON mode": True, "JSON schema": json.dumps(schema)})

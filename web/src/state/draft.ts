@@ -12,6 +12,8 @@ const KEY = "shaderlm-draft";
 
 export const draft = signal("");
 export const attachments = signal<Attachment[]>([]);
+/** How many files are still being read. The message waits for them, or they would go with the next one. */
+export const unread = signal(0);
 
 // Reading storage throws where the user has switched it off, and the app must still start.
 Promise.resolve()
@@ -32,6 +34,7 @@ async function read(file: File): Promise<Attachment> {
 }
 
 export async function attach(files: File[]): Promise<void> {
+  unread.value += files.length;
   for (const file of files) {
     try {
       const attachment = await read(file);
@@ -39,5 +42,6 @@ export async function attach(files: File[]): Promise<void> {
     } catch (error) {
       report(error);
     }
+    unread.value--;
   }
 }

@@ -14,7 +14,7 @@ import { useEffect } from "preact/hooks";
 import type { Attachment } from "../chat/format.ts";
 import { pathTo } from "../chat/tree.ts";
 import { changeSettings, chat, openId, settings, writingTo } from "../state/chats.ts";
-import { attachments, draft } from "../state/draft.ts";
+import { attachments, draft, unread } from "../state/draft.ts";
 import { library, loading, model } from "../state/model.ts";
 import { ask, stop } from "../state/reply.ts";
 import { FileButton, IconButton, isSendKey, opens, panel, useFittedTextarea } from "./controls.tsx";
@@ -81,14 +81,14 @@ function Attachments() {
 
 export function Composer() {
   const area = useFittedTextarea(draft.value);
-  const empty = !draft.value.trim() && !attachments.value.length;
+  const ready = Boolean(draft.value.trim() || attachments.value.length) && !unread.value;
   useEffect(() => {
     if (matchMedia("(hover: hover)").matches) area.current?.focus();
   }, [openId.value]);
 
   function submit(event: Event) {
     event.preventDefault();
-    if (empty || writingTo.value) return;
+    if (!ready || writingTo.value) return;
     if (library.value && !model.value && !loading.value) {
       panel.value = "models";
       return;
@@ -136,7 +136,7 @@ export function Composer() {
         {writingTo.value ? (
           <IconButton key="stop" icon={Square} label="Stop" class="primary stop" onClick={stop} />
         ) : (
-          <IconButton key="send" icon={ArrowUp} label="Send" class="primary" type="submit" disabled={empty} />
+          <IconButton key="send" icon={ArrowUp} label="Send" class="primary" type="submit" disabled={!ready} />
         )}
       </div>
     </form>
