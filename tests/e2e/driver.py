@@ -6,7 +6,7 @@ import os
 import re
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from urllib.parse import urljoin
 
@@ -61,6 +61,24 @@ def desktop_app(home, *arguments, command=(sys.executable, "-m", "shaderlm_app")
         finally:
             process.terminate()
             process.communicate()
+
+
+@asynccontextmanager
+async def held_back(page_or_context, pattern):
+    """Requests that match wait until the block ends. Yields a function that waits for the first."""
+    asked, released = asyncio.Event(), asyncio.Event()
+
+    async def wait(route):
+        asked.set()
+        await released.wait()
+        await route.continue_()
+
+    await page_or_context.route(pattern, wait)
+    try:
+        yield lambda: asyncio.wait_for(asked.wait(), PATIENCE_MS / 1000)
+    finally:
+        released.set()
+        await page_or_context.unroute_all(behavior="wait")
 
 
 class App:
@@ -199,10 +217,10 @@ class App:
             return sorted(messages, key=lambda message: message["created"])
         return (await (await self.page.request.get(urljoin(self.page.url, f"app/chats/{chat}"))).json()).get("messages")
 
-    async def saved(self, text):
+    async def saved(self, text, field="content"):
         """Waits until the store holds this text in the open chat's last message."""
         async with asyncio.timeout(PATIENCE_MS / 1000):
-            while not ((messages := await self.stored_messages()) and text in messages[-1]["content"]):
+            while not ((messages := await self.stored_messages()) and text in messages[-1].get(field, "")):
                 await asyncio.sleep(0.1)
 
     async def chat_menu(self, title, item):

@@ -6,7 +6,7 @@ import re
 import pytest
 from playwright.async_api import expect
 
-from tests.e2e.driver import App, desktop_app, long_chat
+from tests.e2e.driver import App, desktop_app, held_back, long_chat
 from tests.e2e.scripts import CUES, SCRIPTS
 
 
@@ -45,6 +45,7 @@ async def test_export_and_import_lose_nothing_and_overwrite_nothing(app, tmp_pat
     assert chat in json.loads(await app.download(app.click("Export all")))["chats"]
 
     await app.chat_menu(title, "Delete")
+    await expect(app.chats.get_by_role("link", name=title)).to_have_count(0)
     encodings = ("utf-16", "utf-8-sig", "utf-16-be")
     for encoding in encodings:
         (tmp_path / f"à {encoding}.json").write_text(exported, encoding, newline="\r\n")
@@ -95,6 +96,28 @@ async def test_two_tabs_and_a_reload_in_mid_reply(app):
     await expect(app.chats.get_by_role("link", name="Renamed meanwhile")).to_have_attribute("aria-current", "page")
     await expect(app.box).to_have_value("half a thought")
     await app.ready("parrot")  # a reload is not a crash
+
+
+@pytest.mark.parametrize("any_app", ["desktop"], indirect=True)
+async def test_a_chat_that_is_slow_to_open_does_not_replace_a_later_choice(app, tmp_path):
+    await app.import_chats(tmp_path, [long_chat(8, "")])
+    link = app.chats.get_by_role("link", name="8 messages")
+    await expect(link).to_be_visible()
+    async with held_back(app.page, "**/app/chats/long8") as asked:
+        await link.click()
+        await asked()
+        await app.new_chat()
+    await app.download(app.chat_menu("8 messages", "Export as JSON"))  # it is read after the held request
+    assert await app.replies.count() == 0
+
+
+@pytest.mark.parametrize("any_app", ["desktop"], indirect=True)
+async def test_a_message_can_be_sent_while_the_app_asks_which_model_is_loaded(app):
+    async with held_back(app.page, "**/v1/models") as asked:
+        await app.page.reload()
+        await asked()
+        await app.send("hello")
+    await expect(app.reply).to_contain_text(SCRIPTS["hello"])
 
 
 async def test_the_desktop_keeps_chat_and_model_through_a_kill_and_a_new_port(context, chat_model, tmp_path):

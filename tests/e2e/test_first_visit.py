@@ -1,6 +1,5 @@
 """A first visit with the real SmolLM2. It is slow on a software adapter, so one visit checks all that needs it."""
 
-import asyncio
 import json
 import random
 import re
@@ -9,7 +8,7 @@ from urllib.parse import urlsplit
 import jsonschema
 from playwright.async_api import expect
 
-from tests.e2e.driver import App
+from tests.e2e.driver import App, held_back
 from tests.support.answers import short_schema
 from tests.support.models import SMOLLM2, smollm2_folder
 
@@ -30,38 +29,24 @@ ADAPTER_NAME = """async () => {
 }"""
 
 
-async def hold_back_python(context):
-    """Returns the event that lets Pyodide's download go on."""
-    released = asyncio.Event()
-
-    async def wait(route):
-        await released.wait()
-        await route.continue_()
-
-    await context.route("**/runtime/manifest.json", wait)
-    return released
-
-
 async def test_one_click_leads_to_an_answer_and_to_json_on_the_pages_own_adapter(context, site, hub):
     hub.repos[SMOLLM2] = smollm2_folder()
     origins = set()
     context.on("request", lambda request: origins.add(urlsplit(request.url).netloc))
-    python = await hold_back_python(context)
-    app = await App.open(context, f"{site.origin}/site/")
-    advice = app.page.get_by_role("region", name="Recommended model")
-    await expect(advice).to_contain_text(re.compile("SmolLM2 135M.*software adapter"))
-    await expect(app.device).to_contain_text(re.compile(f"WebGPU.*{await app.page.evaluate(ADAPTER_NAME)}"))
-    assert await app.serious_violations() == []
+    async with held_back(context, "**/runtime/manifest.json"):  # all of this works before Python has started
+        app = await App.open(context, f"{site.origin}/site/")
+        advice = app.page.get_by_role("region", name="Recommended model")
+        await expect(advice).to_contain_text(re.compile("SmolLM2 135M.*software adapter"))
+        await expect(app.device).to_contain_text(re.compile(f"WebGPU.*{await app.page.evaluate(ADAPTER_NAME)}"))
+        assert await app.serious_violations() == []
 
-    # All of this works before Python has started.
-    brief = {"System prompt": "Be brief.", "Longest reply": 7}  # the template's own system prompt is long
-    await app.settings({"Hub mirror": hub.origin, "Temperature": 0, **brief})
-    await app.click("Download and chat")
-    await app.send(None, "What is the capital of France?")
-    await expect(app.reply).to_contain_text("Waiting for the model")
-    (worker,) = app.page.workers
-    await worker.evaluate(COUNT_GPU_WORK)
-    python.set()
+        brief = {"System prompt": "Be brief.", "Longest reply": 7}  # the template's own system prompt is long
+        await app.settings({"Hub mirror": hub.origin, "Temperature": 0, **brief})
+        await app.click("Download and chat")
+        await app.send(None, "What is the capital of France?")
+        await expect(app.reply).to_contain_text("Waiting for the model")
+        (worker,) = app.page.workers
+        await worker.evaluate(COUNT_GPU_WORK)
 
     await app.ready("SmolLM2")
     await app.finished()

@@ -39,6 +39,8 @@ const otherTabs = new BroadcastChannel("shaderlm-chats");
 const route = (id: string) => `/app/chats/${encodeURIComponent(id)}`;
 /** Reads wait in the same line as writes, so they see everything that was done before. */
 const inOrder = waitingLine();
+/** The chat that the user asked for last. One that is slow to arrive must not replace it. */
+let wantedId: string | null = null;
 
 const unsavedChats = () => [...unsaved.value.keys()].flatMap((id) => held.value[id] ?? []);
 /** Whether the copy in memory may be ahead of the stored one. */
@@ -61,7 +63,7 @@ function forget(id: string): void {
 }
 
 function show(id: string | null): void {
-  openId.value = id;
+  openId.value = wantedId = id;
   history.replaceState(null, "", `${location.pathname}${location.search}#${id ?? "new"}`);
   setPreferences({ chat: id }, () => {}); // the address holds it too
 }
@@ -81,7 +83,9 @@ async function fetchChat(id: string): Promise<Chat | null> {
 }
 
 export async function openChat(id: string | null): Promise<void> {
+  wantedId = id;
   const found = id === null ? null : await fetchChat(id);
+  if (wantedId !== id) return;
   if (found) hold(found);
   show(found?.id ?? null);
 }

@@ -1,5 +1,5 @@
 // The device, the stored models, and the one that is loaded.
-import { signal } from "@preact/signals";
+import { batch, signal } from "@preact/signals";
 import type { Modality } from "../chat/format.ts";
 import type { DeviceReport, ErrorBody, Library, LoadRequest, Progress } from "../common/app-routes.ts";
 import { describe, ensureOk, Failure, followJob } from "../common/http.ts";
@@ -85,9 +85,14 @@ async function describeLoaded(): Promise<LoadedModel> {
 }
 
 async function readModels(): Promise<void> {
-  library.value = await get<Library>("/app/models");
+  const found = await get<Library>("/app/models");
   // A load may begin between the two questions, and take the model away.
-  model.value = library.value.loaded === null ? null : await describeLoaded().catch(() => null);
+  const loaded = found.loaded === null ? null : await describeLoaded().catch(() => null);
+  // Together, because a library without a model means that the user has yet to choose one.
+  batch(() => {
+    library.value = found;
+    model.value = loaded;
+  });
 }
 
 /** One at a time, so that an older answer never replaces a newer one. */
@@ -109,16 +114,16 @@ function progressTracker(name: string): (progress: Progress) => void {
 }
 
 async function upload(files: File[], signal: AbortSignal, onProgress: (progress: Progress) => void): Promise<string> {
-  const batch = newId();
+  const batchId = newId();
   const total = files.reduce((sum, file) => sum + file.size, 0);
   let done = 0;
   for (const file of files) {
     onProgress({ stage: "copy", name: file.name, done, total: files.length > 1 ? total : 0 });
-    const path = `/app/uploads/${batch}/${encodeURIComponent(file.name)}`;
+    const path = `/app/uploads/${batchId}/${encodeURIComponent(file.name)}`;
     await ensureOk(await hostFetch(path, { method: "PUT", body: file, signal }));
     done += file.size;
   }
-  return batch;
+  return batchId;
 }
 
 type Work = (signal: AbortSignal, onProgress: (progress: Progress) => void) => Promise<unknown>;
