@@ -130,6 +130,7 @@ class App:
     async def answers(self):
         await self.ask("hello")
         await expect(self.reply).to_contain_text(SCRIPTS["hello"])
+        await self.saved("complete", "end")  # or a fault that comes next could hit this save
 
     async def finished(self):
         await expect(self.button("Send")).to_be_visible()
@@ -144,6 +145,7 @@ class App:
         for name in ("Stop", "Not now", "Dismiss"):
             while await self.button(name).count():
                 await self.button(name).first.dispatch_event("click")
+        await self.page.get_by_label("Search chats").fill("")
         await self.new_chat()
 
     async def new_chat(self):

@@ -29,7 +29,6 @@ async def test_search_rename_delete_and_undo(app):
     await app.click("Undo")
     await expect(links).to_have_text([title])
     await expect(app.reply).to_contain_text(SCRIPTS["other"])
-    await search.fill("")
 
 
 async def test_export_and_import_lose_nothing_and_overwrite_nothing(app, tmp_path):

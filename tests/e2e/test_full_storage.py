@@ -114,7 +114,6 @@ async def test_a_download_that_fills_the_storage_is_not_used_and_can_be_finished
     await expect(app.alert).to_be_hidden()
     await app.ready("stout")
     await app.answers()
-    await app.saved("complete", "end")  # or the next test would fill the storage under this save
 
 
 async def test_an_import_that_fills_the_storage_leaves_nothing(app, tmp_path):

@@ -153,7 +153,7 @@ export function changeSettings(change: Partial<Settings>): void {
 }
 
 export async function deleteChat(id: string): Promise<void> {
-  const wasOpen = openId.value === id;
+  const wasOpen = wantedId === id;
   const copy = await fetchChat(id);
   forget(id);
   await inOrder(() => send("DELETE", route(id)));
