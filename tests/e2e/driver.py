@@ -143,8 +143,9 @@ class App:
         """An empty chat, with nothing left on the screen from before."""
         await self.page.keyboard.press("Escape")
         for name in ("Stop", "Not now", "Dismiss"):
-            while await self.button(name).count():
-                await self.button(name).first.dispatch_event("click")
+            # Found and clicked in one step, since these buttons also go away by themselves.
+            while await self.button(name).evaluate_all("(all) => all.map((button) => button.click()).length"):
+                pass
         await self.page.get_by_label("Search chats").fill("")
         await self.new_chat()
 
