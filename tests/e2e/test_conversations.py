@@ -111,6 +111,24 @@ async def test_a_chat_that_is_slow_to_open_does_not_replace_a_later_choice(app, 
 
 
 @pytest.mark.parametrize("any_app", ["desktop"], indirect=True)
+async def test_a_deletion_beside_a_chat_that_is_opening(app, tmp_path):
+    await app.import_chats(tmp_path, [long_chat(10, ""), long_chat(20, "")])
+    first, second = (app.chats.get_by_role("link", name=f"{count} messages") for count in (10, 20))
+    await expect(second).to_be_visible()
+    async with held_back(app.page, "**/app/chats/long10") as asked:
+        await first.click()
+        await asked()
+        await app.chat_menu("10 messages", "Delete")
+    await app.click("Undo")
+    await expect(app.replies).to_have_count(5)
+    async with held_back(app.page, "**/app/chats/long10") as asked:
+        await app.chat_menu("10 messages", "Delete")
+        await asked()
+        await second.click()
+    await expect(app.replies).to_have_count(10)
+
+
+@pytest.mark.parametrize("any_app", ["desktop"], indirect=True)
 async def test_a_message_can_be_sent_while_the_app_asks_which_model_is_loaded(app):
     async with held_back(app.page, "**/v1/models") as asked:
         await app.page.reload()

@@ -63,7 +63,7 @@ function forget(id: string): void {
 }
 
 function show(id: string | null): void {
-  openId.value = wantedId = id;
+  openId.value = id;
   history.replaceState(null, "", `${location.pathname}${location.search}#${id ?? "new"}`);
   setPreferences({ chat: id }, () => {}); // the address holds it too
 }
@@ -131,6 +131,7 @@ export function createChat(title: string): Chat {
     ...{ current: null, context_start: null, settings: settings.value, messages: [] },
   };
   hold(created);
+  wantedId = created.id;
   show(created.id);
   void save(created.id, created, "PUT");
   return created;
